@@ -1,0 +1,22 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "common/transport/edge.h"
+
+namespace weft {
+
+inline nlohmann::ordered_json traffic_json(const TrafficBytes& bytes) {
+  const auto of = [&](Traffic traffic) { return bytes.at(static_cast<size_t>(traffic)); };
+  return {{"activations", of(Traffic::kActivation)},
+          {"activation_gradients", of(Traffic::kActivationGradient)},
+          {"weight_gradients", of(Traffic::kWeightGradient)},
+          {"weights", of(Traffic::kWeight)}};
+}
+
+// A name or a path need not be valid UTF-8, but JSON must.
+inline std::string dump(const nlohmann::ordered_json& json) {
+  return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+}
+
+}  // namespace weft

@@ -1,0 +1,146 @@
+#include <fcntl.h>
+#include <malloc.h>
+#include <spawn.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "cli/local_cluster.h"
+#include "cli/signal_watch.h"
+#include "common/device/cpu/cpu_device.h"
+#include "common/error.h"
+#include "common/host.h"
+#include "common/plan_queries.h"
+#include "common/text.h"
+
+namespace weft {
+namespace {
+
+// A temporary folder that only this user can enter.
+class SocketFolder {
+ public:
+  SocketFolder() : path_(std::filesystem::temp_directory_path() / "weft-XXXXXX") {
+    if (mkdtemp(path_.data()) != nullptr) descriptor_ = open(path_.c_str(), O_PATH | O_DIRECTORY);
+    if (descriptor_ < 0) throw RunError("cannot make a folder for sockets at {}: {}", path_, describe_errno(errno));
+  }
+
+  ~SocketFolder() {
+    close(descriptor_);
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  // A socket's path may have only 107 bytes, and TMPDIR may be longer. Children inherit the descriptor.
+  std::string short_path() const { return fmt::format("/proc/self/fd/{}", descriptor_); }
+
+ private:
+  std::string path_;
+  int descriptor_ = -1;
+};
+
+std::vector<char*> c_strings(std::vector<std::string>& strings) {
+  std::vector<char*> pointers(strings.size() + 1, nullptr);
+  std::ranges::transform(strings, pointers.begin(), [](std::string& text) { return text.data(); });
+  return pointers;
+}
+
+std::string describe_exit(int status) {
+  if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
+  return fmt::format("was killed by signal {} ({})", WTERMSIG(status), sigdescr_np(WTERMSIG(status)));
+}
+
+// The child processes. They hold nothing that is not saved elsewhere, so they are simply killed at the end.
+class Children {
+ public:
+  ~Children() {
+    for (const auto& [pid, name] : running_) kill(pid, SIGKILL);
+    for (const auto& [pid, name] : running_) waitpid(pid, nullptr, 0);
+  }
+
+  void start(const std::string& name, std::vector<std::string> arguments, std::vector<std::string> environment) {
+    const std::scoped_lock lock(mutex_);
+    pid_t pid = 0;
+    // This very program, even if its file has been replaced since.
+    const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, c_strings(arguments).data(),
+                                  c_strings(environment).data());
+    if (error != 0) throw RunError("cannot start {}: {}", name, describe_errno(error));
+    running_[pid] = name;
+  }
+
+  // Says what became of each child that has ended.
+  void reap(const std::function<void(const std::string&)>& report) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(running_, [&](const auto& child) {
+      int status = 0;
+      if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
+      report(fmt::format("{} (process {}) {}", child.second, child.first, describe_exit(status)));
+      return true;
+    });
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<pid_t, std::string> running_;
+};
+
+class ProcessCluster final : public LocalCluster {
+ public:
+  ProcessCluster(const plan::Plan& plan, const DataFolder& data) {
+    std::vector<std::string> environment;
+    for (char** variable = environ; *variable != nullptr; ++variable) environment.emplace_back(*variable);
+    int threads = 0;
+    for (const plan::Node& node : plan.nodes()) threads += node.threads();
+    // A spinning team would keep another process's threads off the cores. The user's own setting comes first, and wins.
+    if (threads > usable_cores()) environment.emplace_back("OMP_WAIT_POLICY=passive");
+
+    for (const plan::Node& node : plan.nodes()) {
+      children_.start(name_of(node),
+                      {"weft", "node", node.role() == plan::Node::WORKER ? "worker" : "server",
+                       std::to_string(node.rank()), sockets_.short_path(), coordinator_.address(),
+                       std::filesystem::absolute(data.root() / ".").string(), std::to_string(getpid())},
+                      environment);
+    }
+  }
+
+  Coordinator& coordinator() override { return coordinator_; }
+
+ private:
+  SocketFolder sockets_;
+  std::unique_ptr<Network> network_ = make_socket_network(sockets_.short_path());
+  Coordinator coordinator_{*network_};
+  Children children_;
+  std::shared_ptr<void> watch_ = watch_signals(
+      {SIGCHLD}, [this](int) { children_.reap([this](const std::string& fate) { coordinator_.fail(fate); }); });
+};
+
+}  // namespace
+
+std::unique_ptr<LocalCluster> start_processes(const plan::Plan& plan, const DataFolder& data) {
+  return std::make_unique<ProcessCluster>(plan, data);
+}
+
+void run_child_node(const NodeOptions& options) {
+  // Die with the parent, however it ends; and leave Ctrl-C, which reaches the whole group, to the parent.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != options.parent) return;
+  prctl(PR_SET_NAME, "weft");
+  std::signal(SIGINT, SIG_IGN);
+
+  // ZeroMQ allocates every frame that it receives. Unless freed frames are kept, each costs its page faults again.
+  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  // NOLINTEND(concurrency-mt-unsafe)
+
+  plan::Node identity;
+  identity.set_role(options.is_server ? plan::Node::SERVER : plan::Node::WORKER);
+  identity.set_rank(options.rank);
+  DataFolder data(options.data);
+  const std::unique_ptr<Network> network = make_socket_network(options.sockets);
+  Node(*network, identity, options.coordinator, role_for(identity, data, make_cpu_device)).serve();
+}
+
+}  // namespace weft

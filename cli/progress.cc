@@ -1,0 +1,49 @@
+#include "cli/progress.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+namespace weft {
+namespace {
+
+using std::chrono_literals::operator""ms;
+
+std::string describe_duration(double seconds) {
+  const auto whole = static_cast<int64_t>(std::min(seconds + 0.5, 1e15));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+}  // namespace
+
+Progress::Progress(int64_t steps, double samples_per_step)
+    : steps_(steps), samples_per_step_(samples_per_step), on_terminal_(isatty(STDERR_FILENO) != 0) {}
+
+Progress::~Progress() {
+  if (line_is_open_) std::fputc('\n', stderr);
+}
+
+void Progress::show(const StepResult& result) {
+  constexpr int64_t kStepsAveraged = 20;
+  const double weight = 1.0 / static_cast<double>(std::min(result.step, kStepsAveraged));
+  loss_ += weight * (result.loss - loss_);
+  step_seconds_ += weight * (result.seconds - step_seconds_);
+
+  const auto now = std::chrono::steady_clock::now();
+  const bool last = result.step == steps_;
+  if (!last && now - last_shown_ < (on_terminal_ ? 80ms : 5000ms)) return;
+  last_shown_ = now;
+
+  constexpr int64_t kBarWidth = 16;
+  const std::string bar(result.step * kBarWidth / steps_, '=');
+  const std::string line = fmt::format("[{:{}}] {}/{}  loss {:.4f}  {:.0f} samples/s  {} left", bar, kBarWidth,
+                                       result.step, steps_, loss_, samples_per_step_ / step_seconds_,
+                                       describe_duration(static_cast<double>(steps_ - result.step) * step_seconds_));
+  line_is_open_ = on_terminal_ && !last;
+  // On a terminal: back to the line's start, and erase what is left of the old one.
+  const std::string text = (on_terminal_ ? "\r" + line + "\x1b[K" : line) + (line_is_open_ ? "" : "\n");
+  // Unlike fmt::print, this does not end the training when nobody reads standard error any more.
+  std::fputs(text.c_str(), stderr);
+}
+
+}  // namespace weft

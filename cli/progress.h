@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+
+#include "server/scoreboard.h"
+
+namespace weft {
+
+// Shows training on standard error: a bar that is redrawn on a terminal, or else a line every few seconds.
+class Progress {
+ public:
+  Progress(int64_t steps, double samples_per_step);
+  ~Progress();
+
+  void show(const StepResult& result);
+
+ private:
+  const int64_t steps_;
+  const double samples_per_step_;
+  const bool on_terminal_;
+  bool line_is_open_ = false;
+  std::chrono::steady_clock::time_point last_shown_;
+  // Running means over the recent steps.
+  double loss_ = 0;
+  double step_seconds_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,153 @@
+// op::Matmul: the product of product-inl.h with a bias, an activation, its gradient or a whole update as the epilogue.
+#include "common/device/cpu/kernels.h"
+#include "common/device/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "common/device/cpu/matmul.cc"
+#include <hwy/foreach_target.h>
+
+#include "common/device/cpu/product-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+// What turns a finished sum into the stored result.
+struct Finisher {
+  const float* bias = nullptr;
+  const float* y = nullptr;
+  Activation activation = Activation::kNone;
+
+  template <Activation kKind, class Lanes>
+  HWY_INLINE V apply(V sum, int64_t position, int64_t column, Lanes lanes) const {
+    if (bias != nullptr) sum += lanes.load(bias + column);
+    return y != nullptr ? activation_gradient<kKind>(sum, lanes.load(y + position)) : activate<kKind>(sum);
+  }
+};
+
+struct StoreTiles {
+  float* out;
+  int64_t stride;
+  Finisher finisher;
+
+  HWY_INLINE void prefetch(const TilePlace& place, Prefetches& prefetches) const {
+    for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
+      prefetches.add(out + row * stride + place.columns.begin);
+      if (place.last_depth && finisher.y != nullptr) prefetches.add(finisher.y + row * stride + place.columns.begin);
+    }
+  }
+
+  void finish(const TilePlace& place, const float* tile) const {
+    // Copies, because a vector store could alias the originals and so force them to be read again.
+    const StoreTiles self = *this;
+    const TilePlace at = place;
+    const Finisher last = at.last_depth ? finisher : Finisher{};
+    with_activation(last.activation, [&](auto kind) {
+      for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V sum) {
+        const int64_t position = row * self.stride + column;
+        if (!at.first_depth) sum += lanes.load(self.out + position);
+        lanes.store(last.apply<decltype(kind)::value>(sum, position, column, lanes), self.out + position);
+      });
+    });
+  }
+};
+
+template <class Rule>
+struct UpdateFromTiles {
+  Updater<Rule> updater;
+  int64_t stride;
+
+  HWY_INLINE void prefetch(const TilePlace& place, Prefetches& prefetches) const {
+    for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
+      const int64_t position = row * stride + place.columns.begin;
+      prefetches.add(updater.value + position);
+      for (int slot = 0; slot < Rule::kSlots; ++slot) prefetches.add(updater.state[slot] + position);
+    }
+  }
+
+  void finish(const TilePlace& place, const float* tile) const {
+    const UpdateFromTiles self = *this;
+    const TilePlace at = place;
+    for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V gradient) {
+      self.updater.apply(row * self.stride + column, lanes, gradient);
+    });
+  }
+};
+
+MatrixView view_of(const Tensor& matrix, bool swapped) {
+  const bool transposed = matrix.strides()[1] != 1;
+  return {matrix.data(), matrix.strides()[transposed ? 1 : 0], transposed != swapped};
+}
+
+// Turns a finished part of the transposed result over into the real one, and applies the epilogue while it is near.
+void store_swapped(const StoreTiles& store, const float* swapped, int64_t stride, Range rows, Range columns) {
+  HWY_ALIGN float tile[kLanes * kPanel];
+  for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
+    for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
+      const TilePlace place{
+          {row, std::min(rows.end, row + kLanes)}, {column, std::min(columns.end, column + kPanel)}, true, true};
+      transpose(swapped + column * stride + row, stride, place.columns.size(), place.rows.size(), tile, kPanel, true);
+      store.finish(place, tile);
+    }
+  }
+}
+
+// `swapped_result` is shared by all tasks, and `scratch` is this task's own.
+void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task, float* swapped_result,
+                float* scratch) {
+  const bool swapped = schedule.swapped;
+  const Product product{view_of(swapped ? op.b : op.a, swapped), view_of(swapped ? op.a : op.b, swapped), op.a.size(1),
+                        schedule.blocking};
+  const Range rows = schedule.rows_of(task);
+  const Range columns = schedule.columns_of(task);
+  const int64_t width = op.b.size(1);
+  if (op.update) {
+    std::visit(
+        [&]<class Rule>(const Rule& rule) {
+          multiply(product, rows, columns, scratch, UpdateFromTiles<Rule>{{*op.update, rule}, width});
+        },
+        op.update->rule);
+    return;
+  }
+  const StoreTiles store{op.out.data(), width, {op.bias.data(), op.y.data(), op.activation}};
+  if (!swapped) {
+    multiply(product, rows, columns, scratch, store);
+    return;
+  }
+  const int64_t stride = round_up(schedule.columns, 16);
+  multiply(product, rows, columns, scratch, StoreTiles{swapped_result, stride, {}});
+  store_swapped(store, swapped_result, stride, /*rows=*/columns, /*columns=*/rows);
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(run_matmul);
+
+// Past this depth the product outweighs the update so far that fusing them gains nothing.
+bool accepts(const op::Matmul& op) { return !op.update || op.a.size(1) <= kMaxBlockDepth; }
+
+Kernel compile(const op::Matmul& op) {
+  const ProductSchedule schedule = schedule_product({.rows = op.a.size(0),
+                                                     .columns = op.b.size(1),
+                                                     .depth = op.a.size(1),
+                                                     .a_transposed = op.a.strides()[1] != 1,
+                                                     .b_transposed = op.b.strides()[1] != 1,
+                                                     .single_pass = op.update.has_value()});
+  const int64_t shared = schedule.swapped ? schedule.rows * round_up(schedule.columns, 16) : 0;
+  const int64_t each = schedule.blocking.scratch_floats();
+  const auto launch = [op, schedule, shared, each](std::byte* scratch) {
+    auto* floats = reinterpret_cast<float*>(scratch);
+    run_tasks(schedule.tasks(), [&](int task) {
+      HWY_DYNAMIC_DISPATCH(run_matmul)(op, schedule, task, floats, floats + shared + task * each);
+    });
+  };
+  return {launch, (shared + schedule.tasks() * each) * sizeof(float)};
+}
+
+}  // namespace weft::cpu
+#endif

@@ -1,0 +1,74 @@
+#include "common/device/cpu/product.h"
+
+#include <unistd.h>
+
+#include <limits>
+
+#include "common/device/cpu/parallel.h"
+
+namespace weft::cpu {
+namespace {
+
+constexpr int64_t kWidestVector = 16;
+
+Blocking choose_blocking(int64_t depth, int64_t columns, bool single_pass) {
+  // Two blocks take half of the L2 cache.
+  const int64_t cache = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), int64_t{512} << 10);
+  const int64_t budget = cache / 4 / static_cast<int64_t>(sizeof(float));
+  columns = round_up(columns, kWidestPanel);
+  // Shallower blocks would revisit the result too often.
+  const int64_t deepest = single_pass ? depth : std::clamp<int64_t>(budget / columns, 256, kMaxBlockDepth);
+  const int64_t block_depth = std::min(depth, round_up(ceil_div(depth, ceil_div(depth, deepest)), kWidestVector));
+  const int64_t widest = std::max(kWidestPanel, budget / block_depth / kWidestPanel * kWidestPanel);
+  return {block_depth, round_up(ceil_div(columns, ceil_div(columns, widest)), kWidestPanel)};
+}
+
+// The slowest thread's time, in rough cycles.
+double cost(const ProductShape& shape, const ProductSchedule& schedule) {
+  constexpr double kProductsPerCycle = 32;
+  constexpr double kCopy = 0.12;
+  constexpr double kTranspose = 0.3;
+  const auto rows = static_cast<double>(schedule.rows_of(schedule.tasks() - 1).size());
+  const int64_t width = round_up(ceil_div(schedule.columns, schedule.column_parts), kWidestVector);
+  const auto columns = static_cast<double>(width);
+  const auto depth = static_cast<double>(shape.depth);
+  const bool a_transposed = schedule.swapped ? !shape.b_transposed : shape.a_transposed;
+  const bool b_transposed = schedule.swapped ? !shape.a_transposed : shape.b_transposed;
+  // A tile one vector wide waits for its loads.
+  const double arithmetic = rows * std::max(columns, 1.5 * kWidestVector) * depth / kProductsPerCycle;
+  const auto a_passes = static_cast<double>(ceil_div(width, schedule.blocking.columns));
+  return arithmetic + (a_transposed ? rows * depth * a_passes * kTranspose : 0) +
+         columns * depth * (b_transposed ? kTranspose : kCopy) + (schedule.swapped ? rows * columns * kTranspose : 0);
+}
+
+}  // namespace
+
+Range ProductSchedule::rows_of(int task) const { return even_part(rows, row_parts, task / column_parts); }
+
+Range ProductSchedule::columns_of(int task) const {
+  return even_part(columns, column_parts, task % column_parts, kWidestVector);
+}
+
+ProductSchedule schedule_product(const ProductShape& shape) {
+  const int threads = threads_for(shape.rows * shape.columns * (1 + shape.depth / kWidestVector));
+  ProductSchedule best{};
+  double best_cost = std::numeric_limits<double>::infinity();
+  for (const bool swapped : {false, true}) {
+    if (swapped && shape.single_pass) continue;
+    const int64_t rows = swapped ? shape.columns : shape.rows;
+    const int64_t columns = swapped ? shape.rows : shape.columns;
+    for (int row_parts = 1; row_parts <= std::min<int64_t>(threads, rows); ++row_parts) {
+      const auto column_parts =
+          static_cast<int>(std::min<int64_t>(threads / row_parts, ceil_div(columns, kWidestVector)));
+      const Blocking blocking = choose_blocking(shape.depth, ceil_div(columns, column_parts), shape.single_pass);
+      const ProductSchedule candidate{swapped, rows, columns, row_parts, column_parts, blocking};
+      if (const double candidate_cost = cost(shape, candidate); candidate_cost < best_cost) {
+        best = candidate;
+        best_cost = candidate_cost;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace weft::cpu

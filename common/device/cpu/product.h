@@ -1,0 +1,68 @@
+#pragma once
+
+#include "common/tensor/shape.h"
+
+// The description of a matrix product, whatever the vector width. product-inl.h explains the words and computes it.
+namespace weft::cpu {
+
+constexpr int64_t kTileRows = 6;
+// Every target's panel divides this.
+constexpr int64_t kWidestPanel = 64;
+// A transposed left factor is turned over this many rows at a time: whole tiles and whole vectors.
+constexpr int64_t kBandRows = 48;
+constexpr int64_t kMaxBlockDepth = 1024;
+
+struct MatrixView {
+  const float* data;
+  // Between rows or, if transposed, between columns.
+  int64_t stride;
+  bool transposed;
+
+  const float* at(int64_t row, int64_t column) const {
+    return transposed ? data + column * stride + row : data + row * stride + column;
+  }
+};
+
+// The size of the right factor's blocks.
+struct Blocking {
+  int64_t depth;
+  int64_t columns;
+
+  int64_t block_floats() const { return depth * columns; }
+  // One line more than a row needs, so that rows do not compete for one cache set.
+  int64_t band_stride() const { return round_up(depth, 16) + 16; }
+  // Two blocks, one in use and one being packed, and a band.
+  int64_t scratch_floats() const { return 2 * block_floats() + kBandRows * band_stride(); }
+};
+
+struct Product {
+  MatrixView a, b;
+  int64_t depth;
+  Blocking blocking;
+};
+
+// How one product is divided among threads and into blocks.
+struct ProductSchedule {
+  // Compute the transposed result, so that the roles of the factors change.
+  bool swapped;
+  // Of the result that is computed.
+  int64_t rows, columns;
+  int row_parts, column_parts;
+  Blocking blocking;
+
+  int tasks() const { return row_parts * column_parts; }
+  Range rows_of(int task) const;
+  Range columns_of(int task) const;
+};
+
+struct ProductShape {
+  int64_t rows, columns, depth;
+  bool a_transposed, b_transposed;
+  // Each tile must come out finished and in place, because there is no result to keep partial sums in.
+  bool single_pass;
+};
+
+// Picks the cheapest schedule for the calling thread's OpenMP team.
+ProductSchedule schedule_product(const ProductShape& shape);
+
+}  // namespace weft::cpu

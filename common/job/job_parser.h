@@ -1,0 +1,17 @@
+#pragma once
+
+#include <google/protobuf/text_format.h>
+
+#include <string>
+
+#include "proto/job.pb.h"
+
+// A job from each of its three forms. Errors are InputErrors that begin with `source`, the file's name.
+namespace weft {
+
+proto::Job parse_text_job(const std::string& text, const std::string& source,
+                          google::protobuf::TextFormat::ParseInfoTree& positions);
+proto::Job parse_json_job(const std::string& text, const std::string& source);
+proto::Job parse_binary_job(const std::string& bytes, const std::string& source);
+
+}  // namespace weft

@@ -1,0 +1,62 @@
+#include "common/plan_queries.h"
+
+#include <fmt/format.h>
+
+namespace weft {
+
+int worker_count(const plan::Plan& plan) {
+  return static_cast<int>(std::ranges::count(plan.nodes(), plan::Node::WORKER, &plan::Node::role));
+}
+
+std::string name_of(const plan::Node& node) {
+  return fmt::format("{} {}", node.role() == plan::Node::WORKER ? "worker" : "server", node.rank());
+}
+
+std::vector<std::string> node_names(const plan::Plan& plan) {
+  std::vector<std::string> names;
+  for (const plan::Node& node : plan.nodes()) names.push_back(name_of(node));
+  names.emplace_back("the coordinator");
+  return names;
+}
+
+Box to_box(const plan::Box& box) {
+  Box ranges;
+  for (int dim = 0; dim < box.begin_size(); ++dim) ranges.push_back({box.begin(dim), box.end(dim)});
+  return ranges;
+}
+
+plan::Box to_proto(const Box& box) {
+  plan::Box message;
+  for (const Range& range : box) {
+    message.add_begin(range.begin);
+    message.add_end(range.end);
+  }
+  return message;
+}
+
+Range range_of(const plan::Piece& piece) {
+  return {piece.offset(), piece.offset() + element_count(shape_of(to_box(piece.box())))};
+}
+
+std::span<const int32_t> pieces_in(const plan::Plan& plan, const plan::Chunk& chunk) {
+  const auto& in_bucket = plan.buckets(chunk.bucket()).pieces();
+  const std::span pieces(in_bucket.data(), in_bucket.size());
+  return {std::ranges::partition_point(pieces, [&](int at) { return range_of(plan.pieces(at)).end <= chunk.begin(); }),
+          std::ranges::partition_point(pieces, [&](int at) { return plan.pieces(at).offset() < chunk.end(); })};
+}
+
+void for_each_stretch(const plan::Plan& plan, const plan::Chunk& chunk,
+                      const std::function<void(int, int64_t, Range)>& visit) {
+  for (const int index : pieces_in(plan, chunk)) {
+    const plan::Piece& piece = plan.pieces(index);
+    const Range shared = intersect(range_of(piece), range_of(chunk));
+    for_each_stretch(to_shape(plan.parameters(piece.parameter()).shape()), to_box(piece.box()),
+                     {shared.begin - piece.offset(), shared.end - piece.offset()},
+                     [&](int64_t in_whole, int64_t in_piece, int64_t count) {
+                       const int64_t in_chunk = piece.offset() + in_piece - chunk.begin();
+                       visit(piece.parameter(), in_whole, {in_chunk, in_chunk + count});
+                     });
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,116 @@
+#include "common/program/program.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "common/program/optimise.h"
+
+namespace weft {
+namespace {
+
+using Action = std::function<void(int64_t step)>;
+
+std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) {
+  std::vector<Arena::Lifetime> lifetimes;
+  std::unordered_map<const Storage*, size_t> index_of;
+  std::unordered_set<const Storage*> borrowed;
+  for (size_t at = 0; at < script.size(); ++at) {
+    const auto* transfer = std::get_if<Transfer>(&script[at]);
+    if (transfer != nullptr && transfer->kind == Transfer::Kind::kBorrow && device.shares_host_memory()) {
+      borrowed.insert(transfer->tensor.storage().get());
+    }
+    const Operands operands = operands_of(script[at]);
+    for (const auto& tensors : {operands.reads, operands.writes}) {
+      for (const Tensor* tensor : tensors) {
+        const auto& storage = tensor->storage();
+        if (!storage->temporary || borrowed.contains(storage.get())) continue;
+        const auto [entry, is_new] = index_of.try_emplace(storage.get(), lifetimes.size());
+        if (is_new) lifetimes.push_back({storage, at, at});
+        lifetimes[entry->second].last = at;
+      }
+    }
+  }
+  return lifetimes;
+}
+
+Action compile_send(const Transfer& transfer, Machine& machine) {
+  Channels::Outlet& outlet = machine.channels().outlet(transfer.edge);
+  const size_t bytes = transfer.tensor.bytes();
+  const Memory staging = machine.device().shares_host_memory() ? nullptr : machine.staging(transfer.edge, bytes);
+  return [&machine, &outlet, transfer, bytes, staging](int64_t step) {
+    if (staging) machine.device().download(staging.get(), transfer.tensor);
+    machine.device().synchronize();
+    machine.channels().send(outlet, step + (transfer.for_next_step ? 1 : 0),
+                            staging ? Payload{{staging.get(), bytes}, staging}
+                                    : Payload{{transfer.tensor.data<std::byte>(), bytes}, machine.arena().memory()});
+  };
+}
+
+Action compile_arrival(const Transfer& transfer, Machine& machine) {
+  using enum Transfer::Kind;
+  Channels::Inlet& inlet = machine.channels().inlet(transfer.edge);
+  const size_t bytes = transfer.tensor.bytes();
+  return [&machine, &inlet, transfer, bytes](int64_t step) {
+    if (transfer.kind == kRefresh && inlet.released > step) return;
+    const std::byte* arrived = machine.channels().receive(inlet, step, bytes);
+    if (transfer.kind == kBorrow && machine.device().shares_host_memory()) {
+      transfer.tensor.storage()->address = const_cast<std::byte*>(arrived);
+      return;
+    }
+    machine.device().upload(transfer.tensor, arrived);
+    if (transfer.kind == kBorrow) return;
+    machine.device().synchronize();
+    machine.channels().release(inlet);
+  };
+}
+
+Action compile_transfer(const Transfer& transfer, Machine& machine) {
+  Channels& channels = machine.channels();
+  switch (transfer.kind) {
+    case Transfer::Kind::kSend:
+      return compile_send(transfer, machine);
+    case Transfer::Kind::kReclaim:
+      return [&channels, &outlet = channels.outlet(transfer.edge)](int64_t) { channels.reclaim(outlet); };
+    case Transfer::Kind::kRelease:
+      return [&machine, &inlet = channels.inlet(transfer.edge)](int64_t) {
+        machine.device().synchronize();
+        machine.channels().release(inlet);
+      };
+    default:
+      return compile_arrival(transfer, machine);
+  }
+}
+
+}  // namespace
+
+Memory Machine::staging(const Edge& edge, size_t bytes) {
+  auto& [memory, capacity] = staging_[edge];
+  if (bytes > capacity) {
+    memory = device_->allocate_staging(bytes);
+    capacity = bytes;
+  }
+  return memory;
+}
+
+Program::Program(Script script, Machine& machine) {
+  optimise(script, machine.device());
+  std::vector<Arena::Lifetime> lifetimes = lifetimes_in(script, machine.device());
+  for (size_t at = 0; at < script.size(); ++at) {
+    if (const auto* transfer = std::get_if<Transfer>(&script[at])) {
+      actions_.push_back(compile_transfer(*transfer, machine));
+      continue;
+    }
+    Kernel kernel = machine.device().compile(std::get<Operation>(script[at]));
+    const auto scratch = std::make_shared<Storage>(Storage{.bytes = kernel.scratch_bytes});
+    if (scratch->bytes > 0) lifetimes.push_back({scratch, at, at});
+    actions_.emplace_back([launch = std::move(kernel.launch), scratch](int64_t) { launch(scratch->address); });
+  }
+  machine.arena().share(std::move(lifetimes));
+}
+
+void lay_out(Script script, const Device& device, Arena& arena) {
+  optimise(script, device);
+  arena.share(lifetimes_in(script, device));
+}
+
+}  // namespace weft

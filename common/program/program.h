@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "common/program/arena.h"
+#include "common/program/script.h"
+#include "common/transport/channels.h"
+
+namespace weft {
+
+// What all of a node's programs share.
+class Machine {
+ public:
+  Machine(std::unique_ptr<Device> device, Channels& channels) : device_(std::move(device)), channels_(channels) {}
+
+  Device& device() { return *device_; }
+  Arena& arena() { return arena_; }
+  Channels& channels() { return channels_; }
+
+  // Once, after every program has been built and before any runs.
+  void allocate() { arena_.allocate(*device_); }
+
+  // Host memory from which a device with its own memory sends on this edge.
+  Memory staging(const Edge& edge, size_t bytes);
+
+ private:
+  std::unique_ptr<Device> device_;
+  Channels& channels_;
+  Arena arena_;
+  std::map<Edge, std::pair<Memory, size_t>> staging_;
+};
+
+// A script, optimised, laid out in the arena and compiled for the device. Running it replays a fixed list of calls.
+class Program {
+ public:
+  Program(Script script, Machine& machine);
+
+  // `step` counts the updates applied so far. Work may still be queued on the device when this returns.
+  void run(int64_t step) const {
+    for (const auto& action : actions_) action(step);
+  }
+
+ private:
+  std::vector<std::function<void(int64_t step)>> actions_;
+};
+
+// Optimises the script and lays it out in the arena without compiling it. Kernels' scratch memory is left out.
+void lay_out(Script script, const Device& device, Arena& arena);
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "common/device/operation.h"
+#include "common/transport/edge.h"
+
+namespace weft {
+
+// Moves a dense tensor along an edge.
+struct Transfer {
+  enum class Kind : uint8_t {
+    // Does not wait. The tensor must not change until it is reclaimed.
+    kSend,
+    // Waits until the last tensor sent on the edge, if any, has been taken.
+    kReclaim,
+    // Waits for the tensor and copies it into place.
+    kReceive,
+    // The same, unless an earlier script has already received this step's.
+    kRefresh,
+    // Waits for the tensor, which is then read where it arrived, until it is released.
+    kBorrow,
+    kRelease,
+  };
+
+  Kind kind;
+  Edge edge;
+  Tensor tensor;
+  // What is sent belongs to the step after the one being run, as new weights do.
+  bool for_next_step = false;
+};
+
+using Instruction = std::variant<Operation, Transfer>;
+
+// What one node does in one step, in order. It names no device and no address, so any process can write and check
+// any node's script.
+using Script = std::vector<Instruction>;
+
+Operands operands_of(Instruction& instruction);
+
+// The instruction as an operation of this type, or null.
+template <class Op>
+Op* operation_as(Instruction& instruction) {
+  return std::get_if<Op>(std::get_if<Operation>(&instruction));
+}
+
+// Tensor bytes that one run of the script sends.
+TrafficBytes bytes_sent_by(const Script& script);
+
+}  // namespace weft

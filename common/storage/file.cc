@@ -1,0 +1,67 @@
+#include "common/storage/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace weft {
+
+Bytes map_file(const std::filesystem::path& path) {
+  std::error_code error;
+  const size_t size = std::filesystem::file_size(path, error);
+  if (error) throw InputError("cannot read {}: {}", path.string(), error.message());
+  if (size == 0) throw InputError("{} is empty", path.string());
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  void* mapping = descriptor < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  const int cause = errno;
+  if (descriptor >= 0) close(descriptor);
+  if (mapping == MAP_FAILED) throw InputError("cannot read {}: {}", path.string(), describe_errno(cause));
+  return {{static_cast<const std::byte*>(mapping), size},
+          std::shared_ptr<void>(mapping, [size](void* address) { munmap(address, size); })};
+}
+
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+  check(descriptor_ >= 0);
+}
+
+OutputFile::~OutputFile() { close(descriptor_); }
+
+void OutputFile::check(bool succeeded) const {
+  if (!succeeded) throw RunError("cannot write {}: {}", path_.string(), describe_errno(errno));
+}
+
+void OutputFile::reserve(int64_t bytes) {
+  errno = posix_fallocate(descriptor_, 0, bytes);
+  check(errno == 0);
+}
+
+void OutputFile::write_at(int64_t offset, std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    check(written >= 0);
+    bytes = bytes.subspan(written);
+    offset += written;
+  }
+}
+
+void OutputFile::append(std::string_view text) {
+  write_at(appended_, std::as_bytes(std::span(text)));
+  appended_ += std::ssize(text);
+}
+
+void OutputFile::commit_as(const std::filesystem::path& destination) {
+  check(fsync(descriptor_) == 0);
+  check(rename(path_.c_str(), destination.c_str()) == 0);
+  path_ = destination;
+  // The new name is durable only once its folder is.
+  const int folder = open(std::filesystem::absolute(destination).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+  if (folder < 0) return;
+  fsync(folder);
+  close(folder);
+}
+
+}  // namespace weft

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string_view>
+
+namespace weft {
+
+// Read-only bytes, and whatever keeps them valid.
+struct Bytes {
+  std::span<const std::byte> view;
+  std::shared_ptr<const void> owner;
+
+  std::string_view text() const { return {reinterpret_cast<const char*>(view.data()), view.size()}; }
+};
+
+// Maps a user's file into memory, or throws an InputError that names it.
+Bytes map_file(const std::filesystem::path& path);
+
+// A new file, in which every failure to write is a RunError that names it.
+class OutputFile {
+ public:
+  // Fails if the file exists.
+  explicit OutputFile(std::filesystem::path path);
+  ~OutputFile();
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  // Claims the disk space now, so that a full disk is found before the work is done.
+  void reserve(int64_t bytes);
+  void write_at(int64_t offset, std::span<const std::byte> bytes);
+  void append(std::string_view text);
+  // Makes the contents durable, then moves the file, so that `destination` is either whole or absent.
+  void commit_as(const std::filesystem::path& destination);
+
+ private:
+  void check(bool succeeded) const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+  int64_t appended_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+
+#include "common/storage/array.h"
+
+namespace weft {
+
+// Every tensor of the file, mapped and not yet read. Throws an InputError if the file is not sound.
+std::map<std::string, Array> read_safetensors(const std::filesystem::path& path);
+
+// Writes fp32 tensors a stretch at a time, in any order, so that the whole model is never in memory. The file has a
+// temporary name until it is committed, and is removed if it never is.
+class SafetensorsWriter {
+ public:
+  SafetensorsWriter(std::filesystem::path path, const std::vector<std::pair<std::string, Shape>>& tensors);
+  ~SafetensorsWriter();
+
+  void write(size_t tensor, int64_t first, std::span<const float> values);
+  void commit();
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path partial_path_;
+  OutputFile file_;
+  std::vector<int64_t> offsets_;
+};
+
+}  // namespace weft

@@ -1,0 +1,66 @@
+#include "common/tensor/tensor.h"
+
+#include <stdexcept>
+#include <utility>
+
+namespace weft {
+
+Tensor::Tensor(Shape shape, Layout layout, DataType type)
+    : storage_(std::make_shared<Storage>()),
+      shape_(std::move(shape)),
+      strides_(dense_strides(shape_, layout)),
+      type_(type) {
+  storage_->bytes = bytes();
+}
+
+Tensor Tensor::like(const Tensor& dense, DataType type) {
+  Tensor fresh(dense.shape_, Layout::kRowMajor, type);
+  fresh.strides_ = dense.strides_;
+  return fresh;
+}
+
+bool Tensor::laid_out_like(const Tensor& other) const {
+  if (shape_ != other.shape_) return false;
+  for (size_t dim = 0; dim < shape_.size(); ++dim) {
+    if (shape_[dim] > 1 && strides_[dim] != other.strides_[dim]) return false;
+  }
+  return true;
+}
+
+bool Tensor::same_view(const Tensor& other) const {
+  return storage_ == other.storage_ && offset_ == other.offset_ && laid_out_like(other);
+}
+
+Tensor Tensor::slice(size_t dim, Range range) const {
+  if (range.begin < 0 || range.end > shape_.at(dim)) throw std::logic_error("a slice reaches outside its tensor");
+  Tensor part = *this;
+  part.offset_ += range.begin * strides_[dim];
+  part.shape_[dim] = range.size();
+  return part;
+}
+
+Tensor Tensor::viewed_as(Shape shape) const {
+  if (element_count(shape) != count()) throw std::logic_error("a view has another number of elements");
+  Tensor view = *this;
+  view.strides_ = dense_strides(shape, Layout::kRowMajor);
+  view.shape_ = std::move(shape);
+  return view;
+}
+
+Tensor Tensor::rows() const { return viewed_as({count() / shape_.back(), shape_.back()}); }
+
+Tensor Tensor::transposed() const {
+  Tensor view = *this;
+  std::swap(view.shape_[0], view.shape_[1]);
+  std::swap(view.strides_[0], view.strides_[1]);
+  return view;
+}
+
+Tensor Tensor::moved_to(const Tensor& home) const {
+  Tensor view = *this;
+  view.storage_ = home.storage_;
+  view.offset_ += home.offset_;
+  return view;
+}
+
+}  // namespace weft

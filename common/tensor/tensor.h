@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "common/tensor/shape.h"
+
+namespace weft {
+
+enum class DataType : uint8_t { kFloat32, kInt32 };
+
+// A stretch of device memory. It is described first and given its address later, by an Arena.
+struct Storage {
+  size_t bytes = 0;
+  // A temporary is written once in a step, and its memory is reused after its last reader.
+  bool temporary = true;
+  std::byte* address = nullptr;
+};
+
+// A strided view of a Storage. Copies share it. A default-constructed tensor stands for "none".
+class Tensor {
+ public:
+  Tensor() = default;
+  // A new dense temporary.
+  explicit Tensor(Shape shape, Layout layout = Layout::kRowMajor, DataType type = DataType::kFloat32);
+  // A new temporary with the shape and strides of a dense tensor.
+  static Tensor like(const Tensor& dense, DataType type = DataType::kFloat32);
+
+  explicit operator bool() const { return storage_ != nullptr; }
+  const Shape& shape() const { return shape_; }
+  const Shape& strides() const { return strides_; }
+  int64_t size(size_t dim) const { return shape_[dim]; }
+  int64_t count() const { return element_count(shape_); }
+  size_t bytes() const { return count() * kElementBytes; }
+  DataType type() const { return type_; }
+  const std::shared_ptr<Storage>& storage() const { return storage_; }
+
+  // A device address, or null for "none". The host may use it only if the device shares the host's memory.
+  template <class T = float>
+  T* data() const {
+    return storage_ ? reinterpret_cast<T*>(storage_->address + offset_ * kElementBytes) : nullptr;
+  }
+
+  bool covers_storage() const { return bytes() == storage_->bytes; }
+  // Whether the two have one shape and step through memory alike.
+  bool laid_out_like(const Tensor& other) const;
+  bool same_view(const Tensor& other) const;
+
+  Tensor slice(size_t dim, Range range) const;
+  // The same memory read as a dense row-major tensor. This one must be dense.
+  Tensor viewed_as(Shape shape) const;
+  // [everything else, last dimension] of a dense row-major tensor.
+  Tensor rows() const;
+  // A matrix with its two dimensions exchanged.
+  Tensor transposed() const;
+  // This view, were its storage to begin where `home` does.
+  Tensor moved_to(const Tensor& home) const;
+
+ private:
+  static constexpr size_t kElementBytes = 4;
+
+  std::shared_ptr<Storage> storage_;
+  int64_t offset_ = 0;
+  Shape shape_;
+  Shape strides_;
+  DataType type_ = DataType::kFloat32;
+};
+
+}  // namespace weft

@@ -1,0 +1,14 @@
+#include "common/transport/edge.h"
+
+#include <fmt/format.h>
+
+namespace weft {
+
+std::string describe_cargo(const Edge& edge) {
+  constexpr std::array<const char*, kTrafficKinds> kNames{"the tensor on bridge", "the gradient on bridge",
+                                                          "the gradient of chunk", "the weights of chunk",
+                                                          "the stored weights of chunk"};
+  return fmt::format("{} {}", kNames.at(static_cast<size_t>(edge.traffic)), edge.index);
+}
+
+}  // namespace weft

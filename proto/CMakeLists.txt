@@ -1,0 +1,7 @@
+file(GLOB schemas CONFIGURE_DEPENDS *.proto)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_library(weft_proto STATIC ${schemas})
+protobuf_generate(TARGET weft_proto IMPORT_DIRS ${PROJECT_SOURCE_DIR} PROTOC_OUT_DIR ${generated})
+target_include_directories(weft_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(weft_proto PUBLIC protobuf::libprotobuf)

@@ -1,0 +1,57 @@
+#include "server/parameter_server.h"
+
+namespace weft {
+namespace {
+
+class ParameterServer final : public Role {
+ public:
+  ParameterServer(const plan::Plan& plan, int node, Channels& channels, std::unique_ptr<Device> device)
+      : plan_(plan),
+        machine_(std::move(device), channels),
+        shard_(plan, node, machine_.arena()),
+        publish_(shard_.publish_script(), machine_),
+        step_(server_script(plan, shard_), machine_) {
+    shard_.connect(channels);
+    machine_.allocate();
+  }
+
+  void run() override {
+    if (shard_.chunks().empty()) return;
+    shard_.load(machine_);
+    publish_.run(0);
+    for (int64_t step = 0; step < plan_.steps(); ++step) {
+      shard_.begin_step(machine_.device(), step);
+      step_.run(step);
+    }
+    shard_.save(machine_, plan_.steps());
+  }
+
+ private:
+  const plan::Plan& plan_;
+  Machine machine_;
+  Shard shard_;
+  Program publish_;
+  Program step_;
+};
+
+}  // namespace
+
+RoleFactory server_role(DeviceFactory make_device) {
+  return [make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
+    const plan::Plan& plan = assignment.plan();
+    return std::make_unique<ParameterServer>(plan, assignment.node(), channels,
+                                             make_device(plan.nodes(assignment.node()).threads()));
+  };
+}
+
+Script server_script(const plan::Plan& plan, const Shard& shard) {
+  // A chunk is complete once its earliest piece is. Within a piece, chunks leave and are needed first to last.
+  std::vector<int> chunks = shard.chunks();
+  std::ranges::stable_sort(chunks, std::greater(),
+                           [&](int chunk) { return pieces_in(plan, plan.chunks(chunk)).front(); });
+  Script script;
+  for (const int chunk : chunks) shard.write_update(script, chunk);
+  return script;
+}
+
+}  // namespace weft

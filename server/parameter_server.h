@@ -1,0 +1,14 @@
+#pragma once
+
+#include "common/node/node.h"
+#include "common/params/shard.h"
+
+namespace weft {
+
+// Makes a Node a parameter server.
+RoleFactory server_role(DeviceFactory make_device);
+
+// A server's step: each chunk's update, in the order in which backward finishes their gradients.
+Script server_script(const plan::Plan& plan, const Shard& shard);
+
+}  // namespace weft

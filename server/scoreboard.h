@@ -1,0 +1,43 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "proto/wire.pb.h"
+
+namespace weft {
+
+struct StepResult {
+  // From 1.
+  int64_t step;
+  double loss;
+  double learning_rate;
+  double seconds;
+};
+
+struct TestResult {
+  int64_t step;
+  double loss;
+  double accuracy;
+  int64_t samples;
+};
+
+// Adds up the workers' reports, always in worker order, so that the sums repeat exactly.
+class Scoreboard {
+ public:
+  explicit Scoreboard(const plan::Plan& plan);
+
+  // Returns the steps that every reporter has now finished.
+  std::vector<StepResult> add(int worker, const wire::Report& report);
+  // Once every reporter has finished, if there was test data.
+  std::optional<TestResult> test() const;
+
+ private:
+  const plan::Plan& plan_;
+  std::map<int, std::deque<wire::Report::Step>> steps_;
+  std::map<int, wire::Report::Test> tests_;
+};
+
+}  // namespace weft

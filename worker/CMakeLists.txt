@@ -1,0 +1,2 @@
+weft_component(worker)
+target_link_libraries(weft_worker PUBLIC weft_common PRIVATE ZLIB::ZLIB)

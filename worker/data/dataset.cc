@@ -1,0 +1,144 @@
+#include "worker/data/dataset.h"
+
+#include <cmath>
+
+#include "common/host.h"
+#include "common/job/field_error.h"
+#include "common/plan_queries.h"
+#include "common/random.h"
+#include "common/text.h"
+#include "worker/data/array_files.h"
+
+namespace weft {
+namespace {
+
+Shape sample_shape(const Shape& all) { return {all.begin() + 1, all.end()}; }
+
+std::vector<int32_t> read_labels(const Array& array) {
+  std::vector<double> numbers(element_count(array.shape));
+  array.read(0, numbers);
+  std::vector<int32_t> labels;
+  labels.reserve(numbers.size());
+  for (const double number : numbers) {
+    if (number != std::floor(number) || number < -1 || number > std::numeric_limits<int32_t>::max()) {
+      throw InputError("{}: sample {} has the label {}, but a label is a class number from 0, or -1 to leave it out",
+                       array.source, labels.size() / (numbers.size() / array.shape[0]), number);
+    }
+    labels.push_back(static_cast<int32_t>(number));
+  }
+  if (std::ranges::max(labels) < 0) throw InputError("{}: every label is -1, so there is no target", array.source);
+  return labels;
+}
+
+Dataset read_files(const proto::Source& source, const std::filesystem::path& root, float scale) {
+  const proto::ArrayFiles& files = source.has_idx() ? source.idx() : source.npy();
+  const auto read = [&](const char* field, const std::string& name) {
+    require_field(files, field, "this source", fmt::format(R"("{}.{}")", field, source.has_idx() ? "idx" : "npy"));
+    return blaming(files, field, [&] {
+      Array array = source.has_idx() ? read_idx(root / name) : read_npy(root / name);
+      if (array.shape.empty() || element_count(array.shape) == 0) {
+        throw InputError("{} holds no samples: its shape is {}", array.source, to_string(array.shape));
+      }
+      return array;
+    });
+  };
+  Dataset data{.inputs = read("inputs", files.inputs()), .scale = scale};
+  // A plain list of numbers is one feature a sample.
+  if (data.inputs.shape.size() == 1) data.inputs.shape.push_back(1);
+  if (const auto bad = data.inputs.find_non_finite(scale)) {
+    throw FieldError(files, "inputs", "{}: number {} of sample {} is NaN or infinite as a 32-bit float",
+                     data.inputs.source, *bad % data.sample_size(), *bad / data.sample_size());
+  }
+  const Array labels = read("labels", files.labels());
+  if (labels.shape[0] != data.samples()) {
+    throw FieldError(files, "labels", "{} has labels for {}, but {} has {}", labels.source,
+                     count_of(labels.shape[0], "sample"), data.inputs.source, data.samples());
+  }
+  data.label_shape = labels.shape;
+  data.labels = blaming(files, "labels", [&] { return read_labels(labels); });
+  data.label_source = labels.source;
+  return data;
+}
+
+Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std::string& split, float scale) {
+  require_field(source, "shape", "random", "[784]");
+  require_field(source, "classes", "random", "10");
+  for (const char* field : {"shape", "classes", "label_shape", "samples"}) check_number(source, field, 1, kMaxElements);
+  constexpr int64_t kDefaultBatches = 64;
+  constexpr int64_t kDefaultNumbers = int64_t{16} << 20;
+  const int64_t batches_that_fit = kDefaultNumbers / element_count(to_shape(source.shape())) / job.batch_size();
+  const int64_t samples = source.has_samples()
+                              ? source.samples()
+                              : job.batch_size() * std::clamp<int64_t>(batches_that_fit, 1, kDefaultBatches);
+  Dataset data{.inputs = {.source = "the random data", .shape = with_batch(samples, to_shape(source.shape()))},
+               .scale = scale,
+               .label_shape = with_batch(samples, to_shape(source.label_shape())),
+               .label_source = "the random data"};
+  if (std::max(data.inputs.shape.size(), data.label_shape.size()) > kMaxRank ||
+      (element_count(data.inputs.shape) + element_count(data.label_shape)) * sizeof(float) > usable_memory()) {
+    throw FieldError(source, "", "random data of shape {} has more than {} dimensions or does not fit in memory",
+                     to_string(data.inputs.shape), kMaxRank);
+  }
+
+  const auto numbers = std::make_shared<std::vector<float>>(element_count(data.inputs.shape));
+  RandomStream(job.seed(), split + " inputs").normal(0, *numbers);
+  data.inputs.bytes = {std::as_bytes(std::span(*numbers)), numbers};
+  const RandomStream classes(job.seed(), split + " labels");
+  data.labels.resize(element_count(data.label_shape));
+  for (int64_t i = 0; i < std::ssize(data.labels); ++i) {
+    data.labels[i] = static_cast<int32_t>(classes.below(i, source.classes()));
+  }
+  return data;
+}
+
+JobData read_job_data(const proto::Job& job, const std::filesystem::path& root) {
+  const auto read = [&](const proto::Source& source, const std::string& split) {
+    require_choice(source, "kind", split);
+    const auto scale = static_cast<float>(job.data().scale());
+    return source.has_random() ? draw(job, source.random(), split, scale) : read_files(source, root, scale);
+  };
+  JobData data{.train = read(job.data().train(), "train")};
+  if (!job.data().has_test()) return data;
+  const Dataset& test = data.test.emplace(read(job.data().test(), "test"));
+  if (sample_shape(test.inputs.shape) != sample_shape(data.train.inputs.shape) ||
+      test.labels_per_sample() != data.train.labels_per_sample()) {
+    throw FieldError(job.data(), "test",
+                     "the test data is {} with labels {}, but the training data is {} with labels {}",
+                     to_string(test.inputs.shape), to_string(test.label_shape), to_string(data.train.inputs.shape),
+                     to_string(data.train.label_shape));
+  }
+  return data;
+}
+
+}  // namespace
+
+plan::DataShape JobData::shape() const {
+  plan::DataShape shape;
+  shape.mutable_input_shape()->Assign(train.inputs.shape.begin() + 1, train.inputs.shape.end());
+  shape.mutable_label_shape()->Assign(train.label_shape.begin() + 1, train.label_shape.end());
+  shape.set_train_samples(train.samples());
+  shape.set_test_samples(test ? test->samples() : 0);
+  return shape;
+}
+
+void JobData::check_labels(int64_t classes, const std::string& reader) const {
+  for (const Dataset* data : {&train, test ? &*test : nullptr}) {
+    if (data == nullptr) continue;
+    const auto bad = std::ranges::find_if(data->labels, [&](int32_t label) { return label >= classes; });
+    if (bad == data->labels.end()) continue;
+    throw InputError("{}: sample {} has the label {}, but {} has {} classes, numbered 0 to {}", data->label_source,
+                     (bad - data->labels.begin()) / data->labels_per_sample(), *bad, reader, classes, classes - 1);
+  }
+}
+
+std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
+  std::string settings = fmt::format("{} {} {}", job.seed(), job.batch_size(), job.data().SerializeAsString());
+  const std::scoped_lock lock(mutex_);
+  if (!last_ || settings != last_settings_) {
+    last_ = std::make_shared<JobData>(read_job_data(job, root_));
+    last_settings_ = std::move(settings);
+  }
+  return last_;
+}
+
+}  // namespace weft

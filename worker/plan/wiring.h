@@ -1,0 +1,12 @@
+#pragma once
+
+#include "worker/plan/division.h"
+
+namespace weft {
+
+// Fills in the plan's values, parts, reporters, parameters and pieces: each layer's parts on their workers, and the
+// connection layers between them.
+void wire_parts(const Graph& graph, const std::vector<Division>& divisions, const proto::Cluster& cluster,
+                plan::Plan& plan);
+
+}  // namespace weft
