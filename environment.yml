@@ -9,13 +9,13 @@ dependencies:
   - ninja
   - ccache
   - mold
-  - pkg-config
   # Lint
   - clang=22
   - clang-tools=22
-  - ruff
-  - mypy
-  - shellcheck
+  - python
+  - ruff=0.16
+  - mypy=2.3
+  - shellcheck=0.11
   # Messages and event loop
   - zeromq=4.3.5
   - cppzmq=4.11
@@ -25,9 +25,9 @@ dependencies:
   - onednn=3.13=omp*
   - libhwy=1.4
   # The rest
-  - cli11
-  - spdlog
-  - nlohmann_json
-  - xxhash
-  - zlib
-  - gtest
+  - cli11=2
+  - fmt=12
+  - nlohmann_json=3
+  - xxhash=0.8
+  - zlib=1
+  - gtest=1.18

@@ -37,7 +37,7 @@ Outcome run_on_this_host(PlannedJob& job, const TrainOptions& options, RunFolder
                     static_cast<double>(samples) / static_cast<double>(ceil_div(samples, job.plan.batch_size())));
   return cluster->coordinator().run({.job = job.file.job(),
                                      .plan = job.plan,
-                                     .initial_weights = job.initial_weights ? &*job.initial_weights : nullptr,
+                                     .initial_weights = job.initial_weights,
                                      .folder = folder,
                                      .on_step = [&](const StepResult& step) { progress.show(step); }});
 }

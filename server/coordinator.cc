@@ -126,7 +126,7 @@ Outcome Coordinator::lead(const Run& run, wire::Assignment assignment, Channels&
   for (int ready = 0; ready < run.plan.nodes_size();) ready += next_event().has_ready() ? 1 : 0;
   order.mutable_start();
   tell_all(run.plan, channels, order);
-  if (run.initial_weights != nullptr) send_initial_weights(run, channels);
+  if (run.initial_weights) send_initial_weights(run, channels);
   return follow_training(run, channels);
 }
 
@@ -205,7 +205,7 @@ void Coordinator::beat() {
     member.silence.add_beat();
     if (!channels_ || !member.silence.exceeds(timeout_seconds_)) continue;
     wire::Failure failure;
-    failure.set_message(fmt::format("{} has been silent for {} s", member.name, timeout_seconds_));
+    failure.set_message(fmt::format("{} was silent for {} s", member.name, timeout_seconds_));
     record_failure(std::move(failure));
   }
   const std::shared_ptr<Channels> channels = channels_;

@@ -12,8 +12,7 @@ namespace weft {
 struct Run {
   const proto::Job& job;
   const plan::Plan& plan;
-  // Null unless the job has `init`.
-  const WeightsFile* initial_weights;
+  const std::optional<WeightsFile>& initial_weights;
   RunFolder& folder;
   std::function<void(const StepResult&)> on_step;
 };

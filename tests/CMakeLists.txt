@@ -1,0 +1,15 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+weft_component(tests)
+set_property(TARGET weft_tests PROPERTY COMPILE_OPTIONS -O1 APPEND)
+target_link_libraries(weft_tests PUBLIC weft_cli GTest::gmock hwy::hwy ZLIB::ZLIB)
+target_compile_definitions(weft_tests PRIVATE
+  WEFT_PROGRAM="$<TARGET_FILE:weft>" WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+add_executable(weft_test main.cc)
+target_link_libraries(weft_test PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,weft_tests>)
+add_dependencies(weft_test weft)
+gtest_discover_tests(weft_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+
+add_test(NAME Dev.FetchesAndVerifies COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch_test.sh)

@@ -1,5 +1,6 @@
 #include "common/device/cpu/cpu_device.h"
 
+#include <hwy/targets.h>
 #include <omp.h>
 #include <pmmintrin.h>
 #include <sys/mman.h>
@@ -20,6 +21,8 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(int threads) {
+    // Until the vector width is chosen, a kernel's pointer leads to a stub that probes the processor on every call.
+    hwy::GetChosenTarget().Update(hwy::SupportedTargets());
     omp_set_num_threads(threads);
     // Updater state decays into denormals, which many processors handle a hundred times slower.
 #pragma omp parallel

@@ -1,0 +1,6 @@
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - jax=0.10.2
+  - jaxlib=*=cpu*

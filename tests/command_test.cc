@@ -1,0 +1,199 @@
+// The real program, as users run it.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <fstream>
+#include <thread>
+
+#include "tests/support/training.h"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+
+class Command : public testing::Test {
+ protected:
+  Command() {
+    scratch.write("x.npy", npy_bytes({4, 2}, {0, 1, 1, 0, 0, 2, 2, 0}));
+    scratch.write("y.npy", npy_bytes({4}, {0, 1, 0, 1}));
+  }
+
+  std::vector<std::string> train_with(std::vector<std::string> options) const {
+    options.insert(options.begin(), {"train", job, "--out", out});
+    return options;
+  }
+
+  // One line, status 2, and no run begun.
+  void expect_refusal(const std::vector<std::string>& options, const std::string& message) const {
+    Weft weft(train_with(options));
+    EXPECT_EQ(weft.wait(), 2);
+    EXPECT_THAT(weft.errors(), HasSubstr(message));
+    EXPECT_EQ(std::ranges::count(weft.errors(), '\n'), 1) << weft.errors();
+    EXPECT_EQ(weft.output(), "");
+    EXPECT_FALSE(fs::exists(out + "/metrics.jsonl"));
+  }
+
+  Scratch scratch;
+  std::string out = scratch / "run";
+  std::string job = scratch.write("tiny.pbtxt", R"(batch_size: 4 steps: 30
+data { train { npy { inputs: "x.npy" labels: "y.npy" } } test { npy { inputs: "x.npy" labels: "y.npy" } } }
+net { layer { name: "fc" dense { units: 2 } } layer { name: "loss" softmax_loss {} } }
+updater { learning_rate: 1 sgd {} })");
+};
+
+TEST_F(Command, TrainLearnsAndLeavesARunThatCanBeRepeated) {
+  Weft weft(train_with({"--workers", "2", "--servers", "1", "--set", "steps: 9", "--set", "steps: 20"}));
+  ASSERT_EQ(weft.wait(), 0) << weft.errors();
+  EXPECT_THAT(weft.output(), HasSubstr("Test accuracy 1.0000"));
+  EXPECT_THAT(weft.errors(), testing::ContainsRegex("20/20  loss [0-9.]+  [0-9]+ samples/s  0:00 left"));
+  EXPECT_THAT(read_file(out + "/plan.pbtxt"), HasSubstr("role: SERVER"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 4);
+
+  Weft again({"train", out + "/job.pbtxt", "--data", scratch / "", "--out", scratch / "again"});
+  ASSERT_EQ(again.wait(), 0) << again.errors();
+  EXPECT_EQ(read_file(scratch / "again/model.safetensors"), read_file(out + "/model.safetensors"));
+
+  Weft reloaded({"train", job, "--init", out + "/model.safetensors", "--set", "steps: 0", "--out", scratch / "loaded"});
+  ASSERT_EQ(reloaded.wait(), 0) << reloaded.errors();
+  EXPECT_EQ(read_file(scratch / "loaded/model.safetensors"), read_file(out + "/model.safetensors"));
+}
+
+TEST_F(Command, PlanShowsPlacementConnectionsAndBytes) {
+  Weft weft({"plan", job, "--workers", "2", "--set", R"(net { layer { name: "fc" partition: INPUT } })"});
+  ASSERT_EQ(weft.wait(), 0) << weft.errors();
+  EXPECT_THAT(weft.output(), testing::ContainsRegex(R"(fc +dense +\[4, 2\] +6 +INPUT 1\+1 on workers 0, 1)"));
+  EXPECT_THAT(weft.output(), HasSubstr("Bridge x2, Slice x2, add x2: 64 B a step"));
+}
+
+TEST_F(Command, EveryShippedJobPlans) {
+  for (const char* name : {"bench/jobs/mlp", "bench/jobs/lenet", "bench/jobs/wide", "examples/partitioned"}) {
+    Weft weft({"plan", in_source(name) + ".pbtxt", "--json"});
+    ASSERT_EQ(weft.wait(), 0) << weft.errors();
+    EXPECT_GT(nlohmann::json::parse(weft.output()).at("parameters"), 0);
+  }
+}
+
+TEST_F(Command, AWrongJobIsRefused) {
+  expect_refusal({"--set", "stpes: 3"}, R"(--set:1:1: Job has no field "stpes"; did you mean "steps"?)");
+  expect_refusal({"--set", R"(net { layer { name: "fc" dense { units: 100000000000 } } })"}, "but this host has");
+  job = scratch / "absent.pbtxt";
+  expect_refusal({}, "absent.pbtxt: cannot read the job: No such file");
+}
+
+TEST_F(Command, BadDataIsRefused) {
+  scratch.write("y.npy", npy_bytes({4}, {0, 1, 2, 1}));
+  expect_refusal({"--processes"}, R"(y.npy: sample 2 has the label 2, but the input of "loss" has 2 classes)");
+  scratch.write("y.npy", npy_bytes({4}, {0, 0.5, 1, 1}));
+  expect_refusal({}, "sample 1 has the label 0.5");
+  scratch.write("y.npy", npy_bytes({4}, {0, -2, 1, 1}));
+  expect_refusal({}, "sample 1 has the label -2");
+  scratch.write("y.npy", npy_bytes({3}, {0, 1, 1}));
+  expect_refusal({}, "has labels for 3 samples");
+  scratch.write("x.npy", npy_bytes({4, 2}, {0, 1, 1, 0, 0, NAN, 2, 0}));
+  expect_refusal({}, "number 1 of sample 2 is NaN");
+  scratch.write("x.npy", npy_bytes({4, 2}, {0, 1, 1}));
+  expect_refusal({}, "x.npy is cut short");
+  fs::remove(scratch / "x.npy");
+  expect_refusal({}, fmt::format("tiny.pbtxt:2:22: cannot read {}: No such file", scratch / "x.npy"));
+}
+
+TEST_F(Command, AnUnwritableOutputFolderIsRefused) {
+  out = scratch.write("file", "") + "/run";
+  expect_refusal({}, "cannot make the output folder");
+  out = "/proc/self";  // exists, and not even root can write there
+  expect_refusal({}, "cannot write /proc/self/metrics.jsonl");
+}
+
+TEST_F(Command, NoRoomForTheModelIsFoundBeforeTraining) {
+  rlimit old{};
+  getrlimit(RLIMIT_FSIZE, &old);
+  const rlimit small{100'000, old.rlim_max};
+  setrlimit(RLIMIT_FSIZE, &small);
+  expect_refusal({"--set", R"(net { layer { name: "fc" dense { units: 100000 } } })"}, "model.safetensors.partial");
+  setrlimit(RLIMIT_FSIZE, &old);
+  EXPECT_TRUE(fs::is_empty(out));
+}
+
+TEST_F(Command, AnEarlierRunIsNeverOverwritten) {
+  fs::create_directory(out);
+  scratch.write("run/model.safetensors", "precious");
+  expect_refusal({}, "already holds model.safetensors");
+  EXPECT_EQ(read_file(out + "/model.safetensors"), "precious");
+}
+
+TEST_F(Command, ARunThatDivergesStopsAndSavesNoModel) {
+  Weft weft(train_with({"--set", "steps: 1000000000 updater { learning_rate: 1e30 sgd { weight_decay: 1 } }"}));
+  EXPECT_EQ(weft.wait(), 1);
+  EXPECT_THAT(weft.errors(), HasSubstr("the loss is NaN or infinite at step 3"));
+  EXPECT_FALSE(fs::exists(out + "/model.safetensors"));
+}
+
+// An endless run on two worker processes and a server.
+class Failure : public Command {
+ protected:
+  static bool eventually(const std::function<bool()>& condition) {
+    for (int attempt = 0; attempt < 3000 && !condition(); ++attempt) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    }
+    return condition();
+  }
+
+  void SetUp() override {
+    ASSERT_TRUE(eventually([&] { return !read_file(out + "/metrics.jsonl").empty(); })) << weft.errors();
+    for (const auto& entry : fs::directory_iterator("/proc")) {
+      std::string command = read_file(entry.path() / "cmdline");
+      std::ranges::replace(command, '\0', ' ');
+      if (command.starts_with("weft node ") && command.ends_with(fmt::format(" {} ", weft.pid()))) {
+        children[command.substr(10, 8)] = std::stoi(entry.path().filename());
+      }
+    }
+    ASSERT_EQ(children.size(), 3);
+  }
+
+  void expect_end(const std::string& message) {
+    EXPECT_EQ(weft.wait(), 1);
+    EXPECT_THAT(weft.errors(), HasSubstr(message));
+    for (const auto& [name, pid] : children) EXPECT_FALSE(fs::exists(fmt::format("/proc/{}", pid))) << name;
+    EXPECT_FALSE(fs::exists(out + "/model.safetensors.partial"));
+  }
+
+  Weft weft{
+      train_with({"--processes", "--set", "steps: 1000000000 cluster { workers: 2 servers: 1 timeout_seconds: 2 }"})};
+  std::map<std::string, int> children;
+};
+
+TEST_F(Failure, AKilledWorkerIsNamed) {
+  kill(children.at("worker 1"), SIGKILL);
+  expect_end(fmt::format("worker 1 (process {}) was killed by signal 9", children.at("worker 1")));
+}
+
+TEST_F(Failure, AKilledServerIsNamed) {
+  kill(children.at("server 0"), SIGTERM);
+  expect_end(fmt::format("server 0 (process {}) was killed by signal 15", children.at("server 0")));
+}
+
+TEST_F(Failure, AFrozenWorkerIsNamed) {
+  kill(children.at("worker 0"), SIGSTOP);
+  expect_end("worker 0 was silent for 2 s");
+}
+
+TEST_F(Failure, AnInterruptStopsEverything) {
+  kill(weft.pid(), SIGINT);
+  expect_end("interrupted");
+}
+
+TEST_F(Failure, ChildrenDieWithAKilledParent) {
+  kill(weft.pid(), SIGKILL);
+  weft.wait();
+  for (const auto& [name, pid] : children) {
+    // A dead process has no command line, even before it is reaped.
+    EXPECT_TRUE(eventually([&] { return read_file(fmt::format("/proc/{}/cmdline", pid)).empty(); })) << name;
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

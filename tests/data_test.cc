@@ -1,0 +1,147 @@
+// Data files, the loader and starting weights.
+#include <gmock/gmock.h>
+#include <zlib.h>
+
+#include <numeric>
+
+#include "common/error.h"
+#include "common/storage/safetensors.h"
+#include "tests/support/training.h"
+#include "worker/data/array_files.h"
+#include "worker/data/loader.h"
+
+namespace weft::test {
+namespace {
+
+using std::string_literals::operator""s;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+std::vector<float> numbers_of(const Array& array) {
+  std::vector<float> numbers(element_count(array.shape));
+  array.read(0, numbers);
+  return numbers;
+}
+
+std::vector<float> counting(size_t count) {
+  std::vector<float> numbers(count);
+  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  return numbers;
+}
+
+class Data : public testing::Test {
+ protected:
+  std::string gzipped(const std::string& bytes) const {
+    gzFile file = gzopen((scratch / "zipped").c_str(), "wb");
+    gzwrite(file, bytes.data(), bytes.size());
+    gzclose(file);
+    return read_file(scratch / "zipped");
+  }
+
+  Scratch scratch;
+  const std::string idx = "\0\0\x0B\2\0\0\0\2\0\0\0\2\0\1\1\0\xFF\xFF\0\0"s;
+};
+
+TEST_F(Data, IdxReadsAlikeGzippedOrNot) {
+  for (const std::string& bytes : {idx, gzipped(idx)}) {
+    const Array array = read_idx(scratch.write("file", bytes));
+    EXPECT_THAT(array.shape, ElementsAre(2, 2));
+    EXPECT_THAT(numbers_of(array), ElementsAre(1, 256, -1, 0));
+  }
+}
+
+TEST_F(Data, NpyReadsAsNumPySavesIt) {
+  for (const char* name : {"fortran_big_endian_f8", "f2", "version_2_i2"}) {
+    const Array array = read_npy(in_source(fmt::format("tests/reference/{}.npy", name)));
+    EXPECT_THAT(array.shape, ElementsAre(4, 3, 2));
+    EXPECT_EQ(numbers_of(array), counting(24)) << name;
+  }
+}
+
+TEST_F(Data, AFileCutAnywhereOrExtendedIsRefused) {
+  const auto check = [&](const std::string& bytes, const auto& read) {
+    for (size_t size = 0; size < bytes.size(); ++size) {
+      EXPECT_THROW(read(scratch.write("file", bytes.substr(0, size))), InputError) << size;
+    }
+  };
+  check(idx, read_idx);
+  check(gzipped(idx), read_idx);
+  check(npy_bytes({2, 2}, counting(4)), read_npy);
+  check(read_file(in_source("tests/reference/updaters.safetensors")), read_safetensors);
+  EXPECT_THROW(read_idx(scratch.write("file", idx + "x")), InputError);
+  EXPECT_THROW(read_npy(scratch.write("file", npy_bytes({2, 2}, counting(5)))), InputError);
+  EXPECT_THROW(read_npy(scratch.write("file", npy_bytes({-2, -2}, counting(4)))), InputError);
+}
+
+TEST_F(Data, AFlippedBitInAGzippedFileIsFound) {
+  std::string bytes = gzipped(idx);
+  bytes[bytes.size() - 6] ^= 1;
+  EXPECT_THAT([&] { read_idx(scratch.write("file", bytes)); }, ThrowsMessage<InputError>(HasSubstr("damaged")));
+}
+
+TEST_F(Data, EachEpochVisitsEverySampleOnceInANewOrder) {
+  const Dataset data{.inputs = read_npy(scratch.write("x.npy", npy_bytes({23, 1}, counting(23)))),
+                     .scale = 2,
+                     .labels = std::vector<int32_t>(23, 1)};
+  const auto device = make_cpu_device(1);
+  // More batches than the loader holds at once.
+  constexpr int64_t kEpochs = 40;
+  Loader front(data, {10, 3 * kEpochs, 1, {0, 7}, {}}, *device);
+  Loader back(data, {10, 3 * kEpochs, 1, {7, 10}, {}}, *device);
+  std::set<std::vector<float>> orders;
+  for (int epoch = 0; epoch < kEpochs; ++epoch) {
+    std::vector<float> seen;
+    for (const int64_t samples : {10, 10, 3}) {
+      for (const auto& [loader, rows] : {std::pair(&front, Range{0, 7}), std::pair(&back, Range{7, 10})}) {
+        const Loader::Batch& batch = loader->next();
+        EXPECT_EQ(batch.targets, samples);
+        const auto* values = reinterpret_cast<const float*>(batch.inputs.get());
+        for (int64_t i = 0; i < intersect(rows, Range{0, batch.samples}).size(); ++i) seen.push_back(values[i] / 2);
+      }
+    }
+    EXPECT_THAT(seen, testing::UnorderedElementsAreArray(counting(23)));
+    orders.insert(seen);
+  }
+  EXPECT_EQ(orders.size(), kEpochs);
+}
+
+class StartingWeights : public testing::Test {
+ protected:
+  static NamedValues start_with(const std::string& setting) {
+    return train_on_threads(in_source("tests/reference/net.pbtxt"), {"steps: 0", setting}).weights;
+  }
+
+  const NamedValues saved = read_weights(in_source("tests/reference/start.safetensors"));
+};
+
+TEST_F(StartingWeights, ComeBackExactlyThroughAnyPartition) {
+  EXPECT_EQ(start_with(R"(cluster { workers: 3 servers: 2 } net { layer { name: "fc1" partition: INPUT } })"), saved);
+}
+
+TEST_F(StartingWeights, SkippedOnesAreGlorotUniformWithZeroBiases) {
+  const NamedValues weights = start_with(R"(init { skip: "fc1" })");
+  EXPECT_EQ(weights.at("fc2.weight"), saved.at("fc2.weight"));
+  EXPECT_THAT(weights.at("fc1.bias"), testing::Each(0));
+  const double bound = std::sqrt(6.0 / (60 + 11));
+  const auto [lowest, highest] = std::ranges::minmax(weights.at("fc1.weight"));
+  EXPECT_THAT((std::array{-lowest, highest}),
+              testing::Each(testing::AllOf(testing::Le(bound), testing::Gt(0.98 * bound))));
+  EXPECT_NE(start_with(R"(seed: 2 init { skip: "fc1" })"), weights);
+}
+
+TEST_F(StartingWeights, NamesAndShapesMustMatchUnlessRenamed) {
+  const std::string renamed_net = R"(net { layer { flatten {} } layer { name: "a" dense { units: 11 } }
+      layer { name: "head" dense { units: 4 } } layer { softmax_loss {} } } )";
+  const auto refuses = [](const std::string& setting, const char* why) {
+    EXPECT_THAT([&] { start_with(setting); }, ThrowsMessage<InputError>(HasSubstr(why)));
+  };
+  refuses(renamed_net, R"(has no tensor "a.weight")");
+  refuses(renamed_net + R"(init { skip: ["a", "head"] })", "matches no parameter");
+  refuses(R"(net { layer { name: "fc2" dense { units: 5 } } })", "has the shape [4, 11], but the net needs [5, 11]");
+  const std::string init = R"(init { skip: ["a", "conv1", "blocks", "fc1"] rename { from: "fc2" to: "head" } })";
+  EXPECT_EQ(start_with(renamed_net + init).at("head.weight"), saved.at("fc2.weight"));
+}
+
+}  // namespace
+}  // namespace weft::test

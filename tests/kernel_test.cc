@@ -1,0 +1,267 @@
+// The CPU's kernels against plain loops in double precision and against PyTorch, at every vector width.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
+
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include "common/params/updater.h"
+#include "common/random.h"
+#include "tests/support/files.h"
+#include "tests/support/workbench.h"
+
+namespace weft::test {
+namespace {
+
+using Doubles = std::vector<double>;
+constexpr double kRounding = 2e-5;
+
+double activated(Activation kind, double x) {
+  if (kind == Activation::kRelu) return std::max(x, 0.0);
+  if (kind == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
+  return kind == Activation::kTanh ? std::tanh(x) : x;
+}
+
+double slope(Activation kind, double y) {
+  if (kind == Activation::kRelu) return y > 0 ? 1 : 0;
+  if (kind == Activation::kSigmoid) return y * (1 - y);
+  return kind == Activation::kTanh ? 1 - y * y : 1;
+}
+
+// Draws sizes and values from one seed.
+class Kernels : public testing::Test {
+ protected:
+  int64_t between(int64_t lowest, int64_t highest) { return std::uniform_int_distribution(lowest, highest)(random_); }
+  bool coin() { return between(0, 1) == 1; }
+
+  std::vector<float> fill(Workbench& bench, const Tensor& tensor) {
+    std::vector<float> values = random_values(random_, tensor.count());
+    bench.write(tensor, values);
+    return values;
+  }
+
+  void check_matmul(int64_t m, int64_t n, int64_t k);
+  void check_convolution(const Shape& in_shape, int64_t channels, const Window& window);
+
+ private:
+  std::mt19937 random_{7};  // NOLINT(bugprone-random-generator-seed): failures must repeat
+};
+
+void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
+  enum Epilogue : uint8_t { kBias, kGradient, kUpdate };
+  const auto epilogue = static_cast<Epilogue>(between(0, k <= 1024 ? 2 : 1));
+  const auto kind = static_cast<Activation>(between(0, 3));
+  const auto threads = static_cast<int>(between(1, 5));
+  Workbench bench(make_cpu_device(threads));
+  const auto matrix = [&](int64_t rows, int64_t columns) {
+    return coin() ? bench.tensor({rows, columns}) : bench.tensor({columns, rows}).transposed();
+  };
+  const Tensor out = bench.tensor({m, n});
+  const Tensor other = bench.tensor(epilogue == kBias ? Shape{n} : Shape{m, n});
+  const Tensor scalars = bench.tensor({3});
+  op::Matmul op{.out = out, .a = matrix(m, k), .b = matrix(k, n), .activation = kind};
+  if (epilogue == kBias) op.bias = other;
+  if (epilogue == kGradient) op.y = other;
+  if (epilogue == kUpdate)
+    op = {.a = op.a, .b = op.b, .update = op::Update{out, {other}, {}, scalars, rule::Momentum{0.5}}};
+  SCOPED_TRACE(fmt::format("{}x{}x{} epilogue {} on {} threads", m, n, k, int{epilogue}, threads));
+
+  const Program program = bench.compile({op});
+  bench.start();
+  const auto a = fill(bench, op.a);
+  const auto b = fill(bench, op.b);
+  const auto before = fill(bench, out);
+  const auto others = fill(bench, other);
+  bench.write(scalars, {0.25, 1, 1});
+  program.run(0);
+
+  Doubles expected(m * n);
+  for (int64_t i = 0; i < m * n; ++i) {
+    double sum = 0;
+    for (int64_t d = 0; d < k; ++d) sum += double{a[i / n * k + d]} * b[d * n + i % n];
+    if (epilogue == kBias) expected[i] = activated(kind, sum + others[i % n]);
+    if (epilogue == kGradient) expected[i] = sum * slope(kind, others[i]);
+    if (epilogue == kUpdate) expected[i] = before[i] - 0.25 * (0.5 * others[i] + sum);
+  }
+  EXPECT_LT(relative_error(bench.read(out), expected), kRounding);
+}
+
+TEST_F(Kernels, MatmulMatchesPlainLoops) {
+  for_each_vector_width([&] {
+    for (int round = 0; round < 150; ++round) check_matmul(between(1, 70), between(1, 140), between(1, 70));
+    // Long enough on one side or two for several blocks and bands.
+    for (int round = 0; round < 6; ++round) {
+      check_matmul(between(1, 20), between(1, 80), between(1025, 2500));
+      check_matmul(between(1, 20), between(500, 1500), between(200, 700));
+      check_matmul(between(200, 900), between(1, 70), between(1, 300));
+    }
+  });
+}
+
+// Calls visit(output position, input position, weight position) for every product of a convolution.
+void for_each_product(const Shape& in, const Shape& out, const Window& window, const auto& visit) {
+  const auto [height, width] = window.kernel;
+  for (int64_t o = 0; o < element_count(out); ++o) {
+    const int64_t image = o / (out[1] * out[2] * out[3]);
+    const int64_t channel = o / (out[2] * out[3]) % out[1];
+    for (int64_t tap = 0; tap < in[1] * height * width; ++tap) {
+      const int64_t y = o / out[3] % out[2] * window.stride[0] - window.pad[0] + tap / width % height;
+      const int64_t x = o % out[3] * window.stride[1] - window.pad[1] + tap % width;
+      if (y < 0 || y >= in[2] || x < 0 || x >= in[3]) continue;
+      visit(o, ((image * in[1] + tap / (height * width)) * in[2] + y) * in[3] + x,
+            channel * in[1] * height * width + tap);
+    }
+  }
+}
+
+void Kernels::check_convolution(const Shape& in_shape, int64_t channels, const Window& window) {
+  Shape out_shape{in_shape[0], channels};
+  for (size_t i = 0; i < 2; ++i) {
+    out_shape.push_back((in_shape[2 + i] + 2 * window.pad[i] - window.kernel[i]) / window.stride[i] + 1);
+  }
+  SCOPED_TRACE(fmt::format("{} to {}, kernel {}x{}", to_string(in_shape), to_string(out_shape), window.kernel[0],
+                           window.kernel[1]));
+  Workbench bench(make_cpu_device(static_cast<int>(between(1, 3))));
+  const auto with_gradient = [&](const Shape& shape, Layout layout) {
+    return std::pair(bench.tensor(shape, layout), bench.tensor(shape, layout));
+  };
+  const auto [in, in_gradient] = with_gradient(in_shape, Layout::kChannelsLast);
+  const auto [out, gradient] = with_gradient(out_shape, Layout::kChannelsLast);
+  const auto [weight, weight_gradient] =
+      with_gradient({channels, in_shape[1], window.kernel[0], window.kernel[1]}, Layout::kRowMajor);
+  const auto [bias, bias_gradient] = with_gradient({channels}, Layout::kRowMajor);
+  const auto kind = static_cast<Activation>(between(0, 3));
+  const Program program =
+      bench.compile({op::Convolve{out, in, weight, bias, window, kind},
+                     op::ConvolveInputGradient{in_gradient, gradient, weight, window},
+                     op::ConvolveWeightGradient{weight_gradient, bias_gradient, gradient, in, window}});
+  bench.start();
+  const auto x = fill(bench, in);
+  const auto w = fill(bench, weight);
+  const auto b = fill(bench, bias);
+  const auto dy = fill(bench, gradient);
+  // Twice, so that anything left over from the first run shows.
+  program.run(0);
+  program.run(1);
+
+  Doubles y(dy.size());
+  Doubles dx(x.size());
+  Doubles dw(w.size());
+  Doubles db(b.size());
+  for_each_product(in_shape, out_shape, window, [&](int64_t o, int64_t i, int64_t k) {
+    y[o] += double{x[i]} * w[k];
+    dx[i] += double{dy[o]} * w[k];
+    dw[k] += double{dy[o]} * x[i];
+  });
+  for (size_t o = 0; o < y.size(); ++o) {
+    const size_t channel = o / (out_shape[2] * out_shape[3]) % channels;
+    y[o] = activated(kind, y[o] + b[channel]);
+    db[channel] += dy[o];
+  }
+  EXPECT_LT(relative_error(bench.read(out), y), kRounding);
+  EXPECT_LT(relative_error(bench.read(in_gradient), dx), kRounding);
+  EXPECT_LT(relative_error(bench.read(weight_gradient), dw), kRounding);
+  EXPECT_LT(relative_error(bench.read(bias_gradient), db), kRounding);
+}
+
+TEST_F(Kernels, ConvolutionMatchesPlainLoops) {
+  for_each_vector_width([&] {
+    for (int round = 0; round < 25; ++round) {
+      const Window window{
+          {between(1, 5), between(1, 5)}, {between(1, 3), between(1, 3)}, {between(0, 3), between(0, 3)}};
+      check_convolution({between(1, 5), between(1, 20), between(5, 9), between(5, 9)}, between(1, 35), window);
+    }
+  });
+}
+
+TEST_F(Kernels, UpdatersMatchPyTorchOnGivenGradients) {
+  const NamedValues reference = read_weights(in_source("tests/reference/updaters.safetensors"));
+  const std::map<std::string, std::string> cases{
+      {"sgd", "learning_rate: 0.1 sgd { weight_decay: 0.05 }"},
+      {"momentum", "learning_rate: 0.1 sgd { momentum: 0.9 }"},
+      {"nesterov", "learning_rate: 0.1 sgd { momentum: 0.8 nesterov: true weight_decay: 0.05 }"},
+      {"adamw_defaults", "adamw {}"},
+      {"adamw", "learning_rate: 0.05 adamw { beta1: 0.7 beta2: 0.9 epsilon: 1e-3 weight_decay: 0.2 }"}};
+  const auto check = [&](const std::string& name, const std::string& text) {
+    proto::Updater updater;
+    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &updater));
+    Workbench bench;
+    const Shape shape{std::ssize(reference.at("start"))};
+    op::Update update{bench.tensor(shape), {}, {bench.tensor(shape)}, bench.tensor({3}), update_rule(updater)};
+    for (int slot = 0; slot < state_slots(update.rule); ++slot) update.state.push_back(bench.tensor(shape));
+    const Program program = bench.compile({update});
+    bench.start();
+    bench.write(update.value, reference.at("start"));
+    for (int step = 0; step < 6; ++step) {
+      const auto first = reference.at("gradients").begin() + step * shape[0];
+      const UpdateScalars scalars = update_scalars(updater, step);
+      bench.write(update.shares[0], {first, first + shape[0]});
+      bench.write(update.scalars, {scalars.learning_rate, scalars.mean_correction, scalars.root_correction});
+      program.run(step);
+    }
+    EXPECT_THAT(bench.read(update.value), testing::Pointwise(testing::FloatNear(1e-6), reference.at(name))) << name;
+  };
+  for_each_vector_width([&] {
+    for (const auto& [name, text] : cases) check(name, text);
+  });
+}
+
+TEST_F(Kernels, ActivationsAreRightAtExtremesAndKeepNaN) {
+  const std::vector<float> inputs{1, 1, 2, 0, -1e-4, -20, 20, -100, 100, -1e30, 1e30, NAN};
+  for_each_vector_width([&] {
+    for (const Activation kind : {Activation::kRelu, Activation::kSigmoid, Activation::kTanh}) {
+      Workbench bench;
+      const Tensor values = bench.tensor({std::ssize(inputs)});
+      const Program program = bench.compile({op::Activate{values, values, kind}});
+      bench.start();
+      bench.write(values, inputs);
+      program.run(0);
+      const std::vector<float> outputs = bench.read(values);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        const auto expected = static_cast<float>(activated(kind, inputs[i]));
+        const float room = std::isnan(expected) ? 0 : 1e-6F * std::abs(expected) + 1e-37F;
+        EXPECT_THAT(outputs[i], testing::NanSensitiveFloatNear(expected, room)) << int(kind) << " of " << inputs[i];
+      }
+    }
+  });
+}
+
+TEST_F(Kernels, SoftmaxLossSurvivesHugeLogitsAndIgnoresUnlabelledRows) {
+  for_each_vector_width([&] {
+    Workbench bench;
+    const op::SoftmaxLoss op{bench.tensor({2}),    bench.tensor({3, 2}),
+                             bench.tensor({3, 2}), bench.tensor({3}, Layout::kRowMajor, DataType::kInt32),
+                             bench.tensor({1}),    2};
+    const Program program = bench.compile({op});
+    bench.start();
+    bench.write(op.logits, {1000, -1000, 5, 5, 3, 4});
+    bench.write(op.labels, {1, 0, -1});
+    bench.write(op.scale, {0.5});
+    program.run(0);
+    EXPECT_THAT(bench.read(op.totals), testing::ElementsAre(testing::FloatEq(2000 + std::numbers::ln2), 1));
+    EXPECT_THAT(bench.read(op.gradient),
+                testing::Pointwise(testing::FloatNear(1e-6), {1.0, -1.0, -0.5, 0.5, 0.0, 0.0}));
+  });
+}
+
+// The known answers that Philox's authors publish with Random123.
+TEST(Random, PhiloxGivesItsKnownAnswers) {
+  EXPECT_THAT(philox({}, {}), testing::ElementsAre(0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8));
+  EXPECT_THAT(philox({0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344}, {0xa4093822, 0x299f31d0}),
+              testing::ElementsAre(0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1));
+}
+
+TEST(Random, NormalValuesHaveTheRightMomentsFromAnyStart) {
+  std::vector<float> all(100'000);
+  std::vector<float> tail(10);
+  RandomStream(3, "x").normal(0, all);
+  RandomStream(3, "x").normal(777, tail);
+  EXPECT_TRUE(std::equal(tail.begin(), tail.end(), all.begin() + 777));
+  EXPECT_NEAR(std::reduce(all.begin(), all.end()) / 1e5, 0, 0.01);
+  EXPECT_NEAR(std::inner_product(all.begin(), all.end(), all.begin(), 0.0) / 1e5, 1, 0.02);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,252 @@
+// One worker matches PyTorch, and every cluster matches one worker.
+#include <fmt/ranges.h>
+#include <gtest/gtest.h>
+
+#include <numeric>
+#include <random>
+
+#include "tests/support/devices.h"
+#include "tests/support/training.h"
+
+namespace weft::test {
+namespace {
+
+std::string reference_job() { return in_source("tests/reference/net.pbtxt"); }
+NamedValues reference_file(const std::string& name) {
+  return read_weights(in_source("tests/reference/" + name + ".safetensors"));
+}
+std::string cluster(int workers, int servers) {
+  return fmt::format("cluster {{ workers: {} servers: {} }}", workers, servers);
+}
+
+void expect_pytorchs_run(const Trained& run, const std::string& name, double tolerance) {
+  const NamedValues expected = reference_file(name);
+  EXPECT_LT(update_error(reference_file("start"), expected, run.weights), tolerance);
+  ASSERT_EQ(run.metrics.size(), 7);
+  for (size_t step = 0; step < 6; ++step) {
+    EXPECT_EQ(run.metrics[step].at("step"), step + 1);
+    EXPECT_NEAR(run.metrics[step].at("loss"), expected.at("losses")[step], 1e-5);
+  }
+  EXPECT_NEAR(run.metrics[6].at("loss"), expected.at("test")[0], 1e-5);
+  EXPECT_NEAR(run.metrics[6].at("accuracy"), expected.at("test")[1], 1e-6);
+  EXPECT_EQ(run.metrics[6].at("samples"), 23);
+}
+
+TEST(PyTorch, OneWorkerMatchesItAndSendsNothing) {
+  const Trained run = train_on_threads(reference_job(), {});
+  expect_pytorchs_run(run, "smooth", kSmoothTolerance);
+  EXPECT_EQ(std::reduce(run.bytes_sent.begin(), run.bytes_sent.end()), run.sent(Traffic::kStoredWeight));
+}
+
+TEST(PyTorch, ReluMaxPoolAndMomentumMatchItOnEveryDevice) {
+  const std::string kinked = R"(net { layer { name: "act" relu {} }
+                                      layer { name: "pool" max_pool { kernel: 3 stride: 2 pad: 1 } } }
+                                updater { learning_rate: 0.2 sgd { momentum: 0.9 } })";
+  for (const auto device : {make_cpu_device, make_remote_device}) {
+    expect_pytorchs_run(train_on_threads(reference_job(), {kinked}, device), "kinked", kKinkedTolerance);
+    expect_pytorchs_run(train_on_threads(reference_job(), {kinked, cluster(3, 1)}, device), "kinked", kKinkedTolerance);
+  }
+}
+
+class Clusters : public testing::TestWithParam<std::tuple<int, int, bool, const char*>> {
+ protected:
+  static Trained train(const std::string& job, const std::vector<std::string>& settings) {
+    return std::get<2>(GetParam()) ? train_on_processes(job, settings) : train_on_threads(job, settings);
+  }
+
+  const int workers = std::get<0>(GetParam());
+  const int servers = std::get<1>(GetParam());
+  const std::string partition = std::get<3>(GetParam());
+};
+
+std::string cluster_name(const testing::TestParamInfo<Clusters::ParamType>& test) {
+  const auto [workers, servers, processes, partition] = test.param;
+  return fmt::format("{}Workers{}Servers{}{}", workers, servers, processes ? "Processes" : "Threads", partition);
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, Clusters,
+                         testing::Combine(testing::Values(1, 2, 3), testing::Values(0, 1, 2), testing::Bool(),
+                                          testing::Values("BATCH", "OUTPUT", "INPUT")),
+                         cluster_name);
+
+TEST_P(Clusters, MatchOneWorkerAndPyTorch) {
+  const std::string layers = fmt::format(R"(net {{ layer {{ name: "conv1" partition: {0} }}
+      layer {{ name: "blocks" partition: {0} }} layer {{ name: "fc1" partition: {0} }}
+      layer {{ name: "fc2" partition: {0} }} }})",
+                                         partition);
+  const Trained run = train(reference_job(), {cluster(workers, servers), layers});
+  EXPECT_LT(update_error(reference_file("start"), train_on_threads(reference_job(), {}).weights, run.weights),
+            kSmoothTolerance);
+  expect_pytorchs_run(run, "smooth", kSmoothTolerance);
+}
+
+// Every size divides by 1, 2 and 3 into whole cache lines, so that the expected bytes are plain formulas.
+TEST_P(Clusters, CarryExactlyTheBytesThatThePartitionCallsFor) {
+  constexpr uint64_t kSteps = 3;
+  constexpr uint64_t kBatch = 12;
+  constexpr uint64_t kWidth = 96;
+  const Scratch scratch;
+  const std::string job = scratch.write("job.pbtxt", fmt::format(R"(batch_size: 12 steps: 3
+      data {{ train {{ random {{ shape: [96] classes: 96 }} }} }}
+      net {{ layer {{ dense {{ units: 96 }} partition: {0} }} layer {{ tanh {{}} }}
+             layer {{ dense {{ units: 96 }} partition: {0} }} layer {{ softmax_loss {{}} }} }}
+      updater {{ learning_rate: 1 sgd {{}} }})",
+                                                                 partition));
+  const Trained run = train(job, {cluster(workers, servers)});
+  EXPECT_LT(update_error(train_on_threads(job, {"steps: 0"}).weights, train_on_threads(job, {}).weights, run.weights),
+            kSmoothTolerance);
+
+  // Gathering a tensor on every worker, or summing one, moves it workers - 1 times. Cutting it along another dimension
+  // moves all but each worker's own corner.
+  const uint64_t gather = kBatch * kWidth * sizeof(float) * (workers - 1);
+  const uint64_t recut = gather / workers;
+  const std::map<std::string, uint64_t> bridged{
+      {"BATCH", 0}, {"OUTPUT", gather + recut}, {"INPUT", 2 * gather + recut}};
+  EXPECT_EQ(run.sent(Traffic::kActivation), kSteps * bridged.at(partition));
+  EXPECT_EQ(run.sent(Traffic::kActivationGradient), kSteps * bridged.at(partition));
+
+  // Each user of a weight exchanges it with its owner, unless it is the owner. The starting values travel too.
+  const uint64_t model = 2 * (kWidth + 1) * kWidth * sizeof(float);
+  const uint64_t remote_users = (partition == "BATCH" ? workers : 1) - (servers == 0 ? 1 : 0);
+  EXPECT_EQ(run.sent(Traffic::kWeightGradient), kSteps * remote_users * model);
+  EXPECT_EQ(run.sent(Traffic::kWeight), (kSteps + 1) * remote_users * model);
+}
+
+TEST(SameAnswer, UnequalAndEmptySharesMatch) {
+  for (const char* shares : {"5, 5", "7, 3", "10, 0", "0, 1"}) {
+    SCOPED_TRACE(shares);
+    expect_pytorchs_run(
+        train_on_threads(reference_job(), {fmt::format("cluster {{ workers: 2 shares: [{}] }}", shares)}), "smooth",
+        kSmoothTolerance);
+  }
+}
+
+TEST(SameAnswer, MoreWorkersThanSamplesMatch) {
+  expect_pytorchs_run(train_on_threads(reference_job(), {cluster(13, 0)}), "smooth", kSmoothTolerance);
+}
+
+TEST(SameAnswer, OnePlanRepeatsBitForBitOnThreadsAndProcesses) {
+  const std::vector<std::string> settings{cluster(3, 2),
+                                          "data { shuffle: true } updater { learning_rate: 0.01 adamw {} }"};
+  const Trained first = train_on_threads(reference_job(), settings);
+  EXPECT_EQ(train_on_threads(reference_job(), settings).weights, first.weights);
+  EXPECT_EQ(train_on_processes(reference_job(), settings).weights, first.weights);
+}
+
+TEST(SameAnswer, AModelOfManyChunksMatchesUnderEachOwnership) {
+  const Scratch scratch;
+  const std::string job = scratch.write("job.pbtxt", R"(batch_size: 9 steps: 3
+      data { train { random { shape: [1001] classes: 5 } } }
+      net { layer { name: "a" dense { units: 777 } } layer { tanh {} } layer { dense { units: 5 } }
+            layer { softmax_loss {} } }
+      updater { learning_rate: 0.2 sgd { momentum: 0.5 } })");
+  const NamedValues start = train_on_threads(job, {"steps: 0"}).weights;
+  const NamedValues reference = train_on_threads(job, {}).weights;
+  const std::string by_input = R"(net { layer { name: "a" partition: INPUT } })";
+  for (const auto& settings : {std::vector{cluster(3, 0)}, {cluster(2, 2)}, {cluster(2, 2), by_input}}) {
+    EXPECT_LT(update_error(start, reference, train_on_processes(job, settings).weights), kSmoothTolerance);
+  }
+}
+
+// The comparison must be able to fail.
+TEST(SameAnswer, DoublingAnyOneWorkersShareIsCaught) {
+  struct Doubling : WrappedDevice {
+    Doubling(int threads, int doubled) : WrappedDevice(threads), worker(doubled) {}
+    Kernel compile(const Operation& operation) override {
+      Operation changed = operation;
+      if (auto* update = std::get_if<op::Update>(&changed)) update->shares.push_back(update->shares.at(worker));
+      return WrappedDevice::compile(changed);
+    }
+    int worker;
+  };
+  for (int worker = 0; worker < 3; ++worker) {
+    const Trained run = train_on_threads(reference_job(), {cluster(3, 1)},
+                                         [&](int threads) { return std::make_unique<Doubling>(threads, worker); });
+    EXPECT_GT(update_error(reference_file("start"), reference_file("smooth"), run.weights), kKinkedTolerance);
+  }
+}
+
+// Draws a smooth branching net twice over: plain, and with partitions and placements.
+class RandomJob {
+ public:
+  explicit RandomJob(unsigned seed) : random_(seed), workers_(between(2, 5)) {
+    const std::string channels = std::to_string(between(1, 5));
+    add(R"(name: "stem" conv { kernel: 3 pad: 1 channels: )" + channels + " }", true);
+    add(R"(name: "bent" tanh {})", true);
+    add("conv { kernel: [1, 3] pad: [0, 1] channels: " + channels + " }", true);
+    add_sum(between(0, 1) == 0 ? "stem" : "bent");
+    add("avg_pool { kernel: 2 stride: 1 }", true);
+    if (between(0, 2) == 0) add(fmt::format("dense {{ units: {} }}", between(2, 6)), true);
+    add("flatten {}", false);
+    const int width = between(2, 21);
+    std::vector<std::string> names;
+    for (int i = between(1, 4); i >= 0; --i) {
+      add(fmt::format(R"(name: "fc{}" dense {{ units: {} use_bias: {} }})", i, width, between(0, 3) > 0), true);
+      names.push_back(fmt::format("fc{}", i));
+      add(between(0, 1) == 0 ? "tanh {}" : "identity {}", true);
+      if (between(0, 1) == 0) add_sum(names[between(0, static_cast<int>(names.size()) - 1)]);
+    }
+    add("dense { units: 3 }", true);
+    add("softmax_loss {}", false);
+    add(R"(input: "fc0" dense { units: 4 })", true);
+    add("softmax_loss { loss_weight: 0.5 }", false);
+
+    std::vector<int> shares(workers_);
+    std::ranges::generate(shares, [&] { return between(0, 4); });
+    ++shares[between(0, workers_ - 1)];
+    cluster_ = fmt::format("cluster {{ workers: {} servers: {} shares: {} }}", workers_, between(0, 2), shares);
+    rest_ = fmt::format(R"(seed: {} batch_size: {} epochs: 1 updater {{ learning_rate: 0.05 sgd {{}} }}
+        data {{ train {{ random {{ shape: [{}, 3, 4] classes: 3 samples: {} }} }} }})",
+                        seed, between(5, 11), between(1, 3), between(12, 20));
+  }
+
+  std::string plain() const { return fmt::format("{}\nnet {{\n{}}}", rest_, plain_); }
+  std::string partitioned() const { return fmt::format("{}\n{}\nnet {{\n{}}}", rest_, cluster_, partitioned_); }
+
+ private:
+  int between(int lowest, int highest) { return std::uniform_int_distribution(lowest, highest)(random_); }
+
+  void add_sum(const std::string& earlier) {
+    const std::string name = fmt::format("last{}", plain_.size());
+    add(fmt::format(R"(name: "{}" identity {{}})", name), true);
+    add(fmt::format(R"(add {{}} input: ["{}", "{}"])", name, earlier), true);
+  }
+
+  void add(const std::string& layer, bool has_every_partition) {
+    std::string placement;
+    if (between(0, 2) > 0) {
+      placement =
+          std::string("partition: ") + std::array{"BATCH", "OUTPUT", "INPUT"}[between(0, has_every_partition ? 2 : 0)];
+    }
+    if (between(0, 1) == 0) {
+      std::vector<int> workers(workers_);
+      std::iota(workers.begin(), workers.end(), 0);
+      std::ranges::shuffle(workers, random_);
+      workers.resize(between(1, workers_));
+      placement += fmt::format(" workers: {}", workers);
+    }
+    plain_ += fmt::format("layer {{ {} }}\n", layer);
+    partitioned_ += fmt::format("layer {{ {} {} }}\n", layer, placement);
+  }
+
+  std::mt19937 random_;
+  int workers_;
+  std::string plain_, partitioned_, cluster_, rest_;
+};
+
+TEST(SameAnswer, RandomNetsPartitionsAndPlacementsMatchOneWorker) {
+  const Scratch scratch;
+  for (unsigned seed = 0; seed < 120; ++seed) {
+    const RandomJob job(seed);
+    SCOPED_TRACE(job.partitioned());
+    const std::string plain = scratch.write("plain.pbtxt", job.plain());
+    const Trained run = train_on_threads(scratch.write("partitioned.pbtxt", job.partitioned()), {},
+                                         seed % 3 == 0 ? make_remote_device : make_cpu_device);
+    ASSERT_LT(
+        update_error(train_on_threads(plain, {"steps: 0"}).weights, train_on_threads(plain, {}).weights, run.weights),
+        kSmoothTolerance);
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,56 @@
+#include "tests/support/devices.h"
+
+#include <sys/mman.h>
+
+#include <utility>
+
+namespace weft::test {
+namespace {
+
+class RemoteDevice final : public WrappedDevice {
+ public:
+  using WrappedDevice::WrappedDevice;
+
+  Memory allocate(size_t bytes) override {
+    blocks_.emplace_back(WrappedDevice::allocate(bytes), bytes);
+    protect(PROT_NONE);
+    return blocks_.back().first;
+  }
+
+  bool shares_host_memory() const override { return false; }
+  bool accepts(const Operation& /*fused*/) const override { return false; }
+
+  void upload(const Tensor& to, const void* from) override {
+    queue_.emplace_back([this, to, from] { WrappedDevice::upload(to, from); });
+  }
+
+  void download(void* to, const Tensor& from) override {
+    queue_.emplace_back([this, to, from] { WrappedDevice::download(to, from); });
+  }
+
+  Kernel compile(const Operation& operation) override {
+    const Kernel kernel = WrappedDevice::compile(operation);
+    return {[this, kernel](std::byte* scratch) { queue_.emplace_back([kernel, scratch] { kernel.launch(scratch); }); },
+            kernel.scratch_bytes};
+  }
+
+  void synchronize() override {
+    protect(PROT_READ | PROT_WRITE);
+    for (const auto& work : std::exchange(queue_, {})) work();
+    protect(PROT_NONE);
+  }
+
+ private:
+  void protect(int access) const {
+    for (const auto& [memory, bytes] : blocks_) mprotect(memory.get(), bytes, access);
+  }
+
+  std::vector<std::pair<Memory, size_t>> blocks_;
+  std::vector<std::function<void()>> queue_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> make_remote_device(int threads) { return std::make_unique<RemoteDevice>(threads); }
+
+}  // namespace weft::test

@@ -1,0 +1,90 @@
+#include "tests/support/training.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+
+#include <fstream>
+
+#include "cli/local_cluster.h"
+#include "cli/planned_job.h"
+#include "tests/support/workbench.h"
+
+namespace weft::test {
+namespace {
+
+Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent) {
+  Trained run{read_weights(folder + "/model.safetensors"), {}, bytes_sent};
+  std::ifstream metrics(folder + "/metrics.jsonl");
+  for (std::string line; std::getline(metrics, line);) run.metrics.push_back(nlohmann::json::parse(line));
+  return run;
+}
+
+}  // namespace
+
+Weft::Weft(std::vector<std::string> arguments) {
+  std::string program = WEFT_PROGRAM;
+  std::vector<char*> pointers{program.data()};
+  for (std::string& argument : arguments) pointers.push_back(argument.data());
+  pointers.push_back(nullptr);
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (logs_ / "out").c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (logs_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  const int error = posix_spawn(&pid_, program.c_str(), &files, nullptr, pointers.data(), environ);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) throw std::runtime_error("cannot start " + program);
+}
+
+Weft::~Weft() {
+  if (!running_) return;
+  kill(pid_, SIGKILL);
+  wait();
+}
+
+int Weft::wait() {
+  int status = 0;
+  waitpid(pid_, &status, 0);
+  running_ = false;
+  return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}
+
+Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
+                         const DeviceFactory& make_device) {
+  const Scratch scratch;
+  PlannedJob planned({.job = job, .settings = settings});
+  RunFolder folder(scratch / "run", planned.file.job(), planned.plan);
+  const Outcome outcome = start_threads(planned.plan, planned.data, make_device)
+                              ->coordinator()
+                              .run({planned.file.job(), planned.plan, planned.initial_weights, folder, [](auto&) {}});
+  return read_run(scratch / "run", outcome.bytes_sent);
+}
+
+Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings) {
+  const Scratch scratch;
+  std::vector<std::string> arguments{"train", job, "--processes", "--json", "--out", scratch / "run"};
+  for (const std::string& setting : settings) arguments.insert(arguments.end(), {"--set", setting});
+  Weft weft(arguments);
+  if (weft.wait() != 0) throw std::runtime_error(weft.errors());
+  const auto sent = nlohmann::json::parse(weft.output()).at("bytes_sent");
+  return read_run(scratch / "run", {sent.at("activations"), sent.at("activation_gradients"),
+                                    sent.at("weight_gradients"), sent.at("weights")});
+}
+
+double update_error(const NamedValues& start, const NamedValues& reference, const NamedValues& actual) {
+  if (start.empty() || actual.size() != start.size()) return INFINITY;
+  double worst = 0;
+  for (const auto& [name, before] : start) {
+    std::vector<float> change(before.size());
+    std::vector<double> expected(before.size());
+    for (size_t i = 0; i < before.size(); ++i) {
+      change[i] = actual.at(name).at(i) - before[i];
+      expected[i] = reference.at(name).at(i) - before[i];
+    }
+    if (std::ranges::count(expected, 0.0) == std::ssize(expected)) throw std::runtime_error(name + " did not train");
+    worst = std::max(worst, relative_error(change, expected));
+  }
+  return worst;
+}
+
+}  // namespace weft::test

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "common/device/cpu/cpu_device.h"
+#include "common/transport/edge.h"
+#include "tests/support/files.h"
+
+namespace weft::test {
+
+// The real program, as a child process.
+class Weft {
+ public:
+  explicit Weft(std::vector<std::string> arguments);
+  ~Weft();
+
+  int pid() const { return pid_; }
+  // The exit status, or 128 plus the signal that killed it.
+  int wait();
+  std::string output() const { return read_file(logs_ / "out"); }
+  std::string errors() const { return read_file(logs_ / "err"); }
+
+ private:
+  Scratch logs_;
+  int pid_ = 0;
+  bool running_ = true;
+};
+
+struct Trained {
+  NamedValues weights;
+  std::vector<nlohmann::json> metrics;
+  TrafficBytes bytes_sent{};
+
+  uint64_t sent(Traffic traffic) const { return bytes_sent.at(static_cast<size_t>(traffic)); }
+};
+
+// `settings` are as for --set. The first runs inside this process, and the second through the real program.
+Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
+                         const DeviceFactory& make_device = make_cpu_device);
+Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings);
+
+// How far a run's change to the weights is from the reference's, relative to that change: the worst over the
+// parameters. The loss can look healthy while training is wrong, so this is what "the same answer" is judged by.
+double update_error(const NamedValues& start, const NamedValues& reference, const NamedValues& actual);
+constexpr double kSmoothTolerance = 1e-4;
+// Rounding flips ReLU units and pooled maxima even between two runs of PyTorch.
+constexpr double kKinkedTolerance = 1e-2;
+
+}  // namespace weft::test
