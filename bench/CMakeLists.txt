@@ -1,2 +1,2 @@
-add_executable(matmul_bench EXCLUDE_FROM_ALL matmul_bench.cc)
-target_link_libraries(matmul_bench PRIVATE weft_common DNNL::dnnl)
+add_executable(kernel_bench EXCLUDE_FROM_ALL kernel_bench.cc)
+target_link_libraries(kernel_bench PRIVATE weft_common)

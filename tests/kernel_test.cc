@@ -7,6 +7,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "common/device/cpu/convolution.h"
 #include "common/params/updater.h"
 #include "common/random.h"
 #include "tests/support/files.h"
@@ -22,12 +23,6 @@ double activated(Activation kind, double x) {
   if (kind == Activation::kRelu) return std::max(x, 0.0);
   if (kind == Activation::kSigmoid) return 1 / (1 + std::exp(-x));
   return kind == Activation::kTanh ? std::tanh(x) : x;
-}
-
-double slope(Activation kind, double y) {
-  if (kind == Activation::kRelu) return y > 0 ? 1 : 0;
-  if (kind == Activation::kSigmoid) return y * (1 - y);
-  return kind == Activation::kTanh ? 1 - y * y : 1;
 }
 
 // Draws sizes and values from one seed.
@@ -50,8 +45,7 @@ class Kernels : public testing::Test {
 };
 
 void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
-  enum Epilogue : uint8_t { kBias, kGradient, kUpdate };
-  const auto epilogue = static_cast<Epilogue>(between(0, k <= 1024 ? 2 : 1));
+  const bool updates = k <= 1024 && coin();
   const auto kind = static_cast<Activation>(between(0, 3));
   const auto threads = static_cast<int>(between(1, 5));
   Workbench bench(make_cpu_device(threads));
@@ -59,14 +53,11 @@ void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
     return coin() ? bench.tensor({rows, columns}) : bench.tensor({columns, rows}).transposed();
   };
   const Tensor out = bench.tensor({m, n});
-  const Tensor other = bench.tensor(epilogue == kBias ? Shape{n} : Shape{m, n});
+  const Tensor other = bench.tensor(updates ? Shape{m, n} : Shape{n});
   const Tensor scalars = bench.tensor({3});
-  op::Matmul op{.out = out, .a = matrix(m, k), .b = matrix(k, n), .activation = kind};
-  if (epilogue == kBias) op.bias = other;
-  if (epilogue == kGradient) op.y = other;
-  if (epilogue == kUpdate)
-    op = {.a = op.a, .b = op.b, .update = op::Update{out, {other}, {}, scalars, rule::Momentum{0.5}}};
-  SCOPED_TRACE(fmt::format("{}x{}x{} epilogue {} on {} threads", m, n, k, int{epilogue}, threads));
+  op::Matmul op{out, matrix(m, k), matrix(k, n), other, kind};
+  if (updates) op = {.a = op.a, .b = op.b, .update = op::Update{out, {other}, {}, scalars, rule::Momentum{0.5}}};
+  SCOPED_TRACE(fmt::format("{}x{}x{} on {} threads, updating: {}", m, n, k, threads, updates));
 
   const Program program = bench.compile({op});
   bench.start();
@@ -81,9 +72,7 @@ void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
   for (int64_t i = 0; i < m * n; ++i) {
     double sum = 0;
     for (int64_t d = 0; d < k; ++d) sum += double{a[i / n * k + d]} * b[d * n + i % n];
-    if (epilogue == kBias) expected[i] = activated(kind, sum + others[i % n]);
-    if (epilogue == kGradient) expected[i] = sum * slope(kind, others[i]);
-    if (epilogue == kUpdate) expected[i] = before[i] - 0.25 * (0.5 * others[i] + sum);
+    expected[i] = updates ? before[i] - 0.25 * (0.5 * others[i] + sum) : activated(kind, sum + others[i % n]);
   }
   EXPECT_LT(relative_error(bench.read(out), expected), kRounding);
 }
@@ -172,6 +161,22 @@ TEST_F(Kernels, ConvolutionMatchesPlainLoops) {
       const Window window{
           {between(1, 5), between(1, 5)}, {between(1, 3), between(1, 3)}, {between(0, 3), between(0, 3)}};
       check_convolution({between(1, 5), between(1, 20), between(5, 9), between(5, 9)}, between(1, 35), window);
+    }
+  });
+}
+
+TEST_F(Kernels, ConvolutionMatchesPlainLoopsOnTheFastPaths) {
+  for_each_vector_width([&] {
+    for (int round = 0; round < 8; ++round) {
+      const int64_t side = round % 2 == 0 ? 3 : 5;
+      const Window square{{side, side}, {1, 1}, {between(0, side), between(0, side)}};
+      const Shape images{between(6, 9), between(16, 35), between(18, 21), between(18, 21)};
+      const int64_t channels = between(16, round < 2 ? 70 : 35);
+      ASSERT_TRUE(cpu::winograd::suits({images[0], images[1], channels, {images[2], images[3]}, square}));
+      check_convolution(images, channels, square);
+
+      const Window any{{between(1, 7), between(1, 7)}, {between(1, 3), between(1, 3)}, {between(0, 3), between(0, 3)}};
+      check_convolution({between(1, 4), between(1, 4), between(7, 30), between(7, 130)}, between(1, 70), any);
     }
   });
 }

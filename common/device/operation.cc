@@ -33,7 +33,7 @@ Operands list(op::Update& o) {
 
 Operands list(op::Matmul& o) {
   Operands operands = o.update ? list(*o.update) : Operands{{}, {&o.out}};
-  operands.reads.insert(operands.reads.end(), {&o.a, &o.b, &o.bias, &o.y});
+  operands.reads.insert(operands.reads.end(), {&o.a, &o.b, &o.bias});
   return operands;
 }
 

@@ -70,9 +70,7 @@ struct Update {
 // out[m, n] = a[m, k] b[k, n] + bias[n]. Either factor may be a transposed view.
 struct Matmul {
   Tensor out, a, b, bias;
-  // Applied to the result or, if there is a `y`, the result is the gradient of an ActivationGradient.
   Activation activation = Activation::kNone;
-  Tensor y;
   // If set, the result is this update's only share and is never stored.
   std::optional<Update> update;
 };

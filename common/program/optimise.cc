@@ -20,14 +20,6 @@ bool absorb(Producer& producer, const op::Activate& activate) {
   return true;
 }
 
-bool absorb(op::Matmul& matmul, const op::ActivationGradient& gradient) {
-  if (matmul.activation != Activation::kNone) return false;
-  matmul.activation = gradient.kind;
-  matmul.y = matmul.out.moved_to(gradient.y);
-  matmul.out = matmul.out.moved_to(gradient.out);
-  return true;
-}
-
 bool absorb(op::Matmul& matmul, const op::Update& update) {
   if (update.shares.size() != 1 || matmul.activation != Activation::kNone || matmul.bias) return false;
   matmul.update = update;

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "common/device/device.h"
+#include "common/device/cpu/onednn.h"
 
 // One overload for each operation. Kernels use the calling thread's OpenMP team.
 namespace weft::cpu {
 
-Kernel compile(const op::Copy& op);
+inline Kernel compile(const op::Copy& op) { return onednn::compile(op); }
 Kernel compile(const op::Sum& op);
 Kernel compile(const op::SumRows& op);
 Kernel compile(const op::Activate& op);

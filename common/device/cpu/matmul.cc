@@ -1,5 +1,6 @@
-// op::Matmul: the product of product-inl.h with a bias, an activation, its gradient or a whole update as the epilogue.
+// op::Matmul: the product of product-inl.h, with a bias and an activation or a whole update as its epilogue.
 #include "common/device/cpu/kernels.h"
+
 #include "common/device/cpu/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,41 +13,28 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-// What turns a finished sum into the stored result.
-struct Finisher {
-  const float* bias = nullptr;
-  const float* y = nullptr;
-  Activation activation = Activation::kNone;
-
-  template <Activation kKind, class Lanes>
-  HWY_INLINE V apply(V sum, int64_t position, int64_t column, Lanes lanes) const {
-    if (bias != nullptr) sum += lanes.load(bias + column);
-    return y != nullptr ? activation_gradient<kKind>(sum, lanes.load(y + position)) : activate<kKind>(sum);
-  }
-};
-
 struct StoreTiles {
   float* out;
   int64_t stride;
-  Finisher finisher;
+  const float* bias = nullptr;
+  Activation activation = Activation::kNone;
 
-  HWY_INLINE void prefetch(const TilePlace& place, Prefetches& prefetches) const {
+  HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
       prefetches.add(out + row * stride + place.columns.begin);
-      if (place.last_depth && finisher.y != nullptr) prefetches.add(finisher.y + row * stride + place.columns.begin);
     }
   }
 
   void finish(const TilePlace& place, const float* tile) const {
     // Copies, because a vector store could alias the originals and so force them to be read again.
-    const StoreTiles self = *this;
+    const StoreTiles self = place.last_depth ? *this : StoreTiles{out, stride};
     const TilePlace at = place;
-    const Finisher last = at.last_depth ? finisher : Finisher{};
-    with_activation(last.activation, [&](auto kind) {
+    with_activation(self.activation, [&](auto kind) {
       for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V sum) {
-        const int64_t position = row * self.stride + column;
-        if (!at.first_depth) sum += lanes.load(self.out + position);
-        lanes.store(last.apply<decltype(kind)::value>(sum, position, column, lanes), self.out + position);
+        float* to = self.out + row * self.stride + column;
+        if (!at.first_depth) sum += lanes.load(to);
+        if (self.bias != nullptr) sum += lanes.load(self.bias + column);
+        lanes.store(activate<decltype(kind)::value>(sum), to);
       });
     });
   }
@@ -57,7 +45,7 @@ struct UpdateFromTiles {
   Updater<Rule> updater;
   int64_t stride;
 
-  HWY_INLINE void prefetch(const TilePlace& place, Prefetches& prefetches) const {
+  HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
       const int64_t position = row * stride + place.columns.begin;
       prefetches.add(updater.value + position);
@@ -109,13 +97,13 @@ void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task,
         op.update->rule);
     return;
   }
-  const StoreTiles store{op.out.data(), width, {op.bias.data(), op.y.data(), op.activation}};
+  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation};
   if (!swapped) {
     multiply(product, rows, columns, scratch, store);
     return;
   }
-  const int64_t stride = round_up(schedule.columns, 16);
-  multiply(product, rows, columns, scratch, StoreTiles{swapped_result, stride, {}});
+  const int64_t stride = round_up(schedule.columns, kWidestVector);
+  multiply(product, rows, columns, scratch, StoreTiles{swapped_result, stride});
   store_swapped(store, swapped_result, stride, /*rows=*/columns, /*columns=*/rows);
 }
 
@@ -132,13 +120,17 @@ HWY_EXPORT(run_matmul);
 bool accepts(const op::Matmul& op) { return !op.update || op.a.size(1) <= kMaxBlockDepth; }
 
 Kernel compile(const op::Matmul& op) {
+  // oneDNN is as fast or faster unless it would have to transpose the weights; see bench/kernel_bench.cc.
+  constexpr int64_t kFewestRows = 4;
+  if (!op.update && (op.b.strides()[1] == 1 || op.a.size(0) < kFewestRows)) return onednn::compile(op);
+
   const ProductSchedule schedule = schedule_product({.rows = op.a.size(0),
                                                      .columns = op.b.size(1),
                                                      .depth = op.a.size(1),
                                                      .a_transposed = op.a.strides()[1] != 1,
                                                      .b_transposed = op.b.strides()[1] != 1,
                                                      .single_pass = op.update.has_value()});
-  const int64_t shared = schedule.swapped ? schedule.rows * round_up(schedule.columns, 16) : 0;
+  const int64_t shared = schedule.swapped ? schedule.rows * round_up(schedule.columns, kWidestVector) : 0;
   const int64_t each = schedule.blocking.scratch_floats();
   const auto launch = [op, schedule, shared, each](std::byte* scratch) {
     auto* floats = reinterpret_cast<float*>(scratch);

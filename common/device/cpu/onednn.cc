@@ -1,10 +1,9 @@
-// The operations that oneDNN runs: strided copies and convolutions.
+#include "common/device/cpu/onednn.h"
+
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
-#include "common/device/cpu/kernels.h"
-
-namespace weft::cpu {
+namespace weft::cpu::onednn {
 namespace {
 
 using Descriptor = dnnl::memory::desc;
@@ -94,16 +93,19 @@ class Sequence {
   size_t scratch_bytes_ = 0;
 };
 
-dnnl::convolution_forward::primitive_desc describe_forward(const dnnl::engine& engine, const op::Convolve& op) {
+dnnl::primitive_attr ending_in(Activation activation) {
   dnnl::primitive_attr attributes = user_scratchpad();
-  if (op.activation != Activation::kNone) {
-    dnnl::post_ops epilogue;
-    epilogue.append_eltwise(op.activation == Activation::kRelu      ? dnnl::algorithm::eltwise_relu
-                            : op.activation == Activation::kSigmoid ? dnnl::algorithm::eltwise_logistic
-                                                                    : dnnl::algorithm::eltwise_tanh,
-                            0, 0);
-    attributes.set_post_ops(epilogue);
-  }
+  if (activation == Activation::kNone) return attributes;
+  dnnl::algorithm function = dnnl::algorithm::eltwise_tanh;
+  if (activation == Activation::kRelu) function = dnnl::algorithm::eltwise_relu;
+  if (activation == Activation::kSigmoid) function = dnnl::algorithm::eltwise_logistic;
+  dnnl::post_ops epilogue;
+  epilogue.append_eltwise(function, 0, 0);
+  attributes.set_post_ops(epilogue);
+  return attributes;
+}
+
+dnnl::convolution_forward::primitive_desc describe_forward(const dnnl::engine& engine, const op::Convolve& op) {
   return {engine,
           dnnl::prop_kind::forward_training,
           dnnl::algorithm::convolution_direct,
@@ -114,7 +116,7 @@ dnnl::convolution_forward::primitive_desc describe_forward(const dnnl::engine& e
           dims(op.window.stride),
           dims(op.window.pad),
           dims(op.window.pad),
-          attributes};
+          ending_in(op.activation)};
 }
 
 }  // namespace
@@ -122,6 +124,19 @@ dnnl::convolution_forward::primitive_desc describe_forward(const dnnl::engine& e
 Kernel compile(const op::Copy& op) {
   Sequence sequence;
   sequence.reorder(sequence.bind(op.in), sequence.bind(op.out));
+  return sequence.kernel();
+}
+
+Kernel compile(const op::Matmul& op) {
+  Sequence sequence;
+  const Tensor bias = op.bias ? op.bias.viewed_as({1, op.bias.count()}) : Tensor();
+  Sequence::Arguments arguments{{DNNL_ARG_SRC, sequence.bind(op.a)},
+                                {DNNL_ARG_WEIGHTS, sequence.bind(op.b)},
+                                {DNNL_ARG_DST, sequence.bind(op.out)}};
+  if (bias) arguments.emplace(DNNL_ARG_BIAS, sequence.bind(bias));
+  sequence.add(dnnl::matmul::primitive_desc(sequence.engine(), describe(op.a), describe(op.b), describe(bias),
+                                            describe(op.out), ending_in(op.activation)),
+               std::move(arguments));
   return sequence.kernel();
 }
 
@@ -166,4 +181,4 @@ Kernel compile(const op::ConvolveWeightGradient& op) {
   return sequence.kernel();
 }
 
-}  // namespace weft::cpu
+}  // namespace weft::cpu::onednn

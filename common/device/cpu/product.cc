@@ -9,12 +9,10 @@
 namespace weft::cpu {
 namespace {
 
-constexpr int64_t kWidestVector = 16;
-
 Blocking choose_blocking(int64_t depth, int64_t columns, bool single_pass) {
-  // Two blocks take half of the L2 cache.
-  const int64_t cache = std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), int64_t{512} << 10);
-  const int64_t budget = cache / 4 / static_cast<int64_t>(sizeof(float));
+  // The rest of the L2 cache is for what streams past the block.
+
+  const int64_t budget = level2_cache_bytes() / 4 / static_cast<int64_t>(sizeof(float));
   columns = round_up(columns, kWidestPanel);
   // Shallower blocks would revisit the result too often.
   const int64_t deepest = single_pass ? depth : std::clamp<int64_t>(budget / columns, 256, kMaxBlockDepth);
@@ -37,11 +35,15 @@ double cost(const ProductShape& shape, const ProductSchedule& schedule) {
   // A tile one vector wide waits for its loads.
   const double arithmetic = rows * std::max(columns, 1.5 * kWidestVector) * depth / kProductsPerCycle;
   const auto a_passes = static_cast<double>(ceil_div(width, schedule.blocking.columns));
-  return arithmetic + (a_transposed ? rows * depth * a_passes * kTranspose : 0) +
+  // Threads that take the same rows of a weight in every product keep them in their own caches.
+  const double sharing = schedule.column_parts > 1 && (schedule.swapped || shape.single_pass) ? 1.1 : 1;
+  return arithmetic * sharing + (a_transposed ? rows * depth * a_passes * kTranspose : 0) +
          columns * depth * (b_transposed ? kTranspose : kCopy) + (schedule.swapped ? rows * columns * kTranspose : 0);
 }
 
 }  // namespace
+
+int64_t level2_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), int64_t{512} << 10); }
 
 Range ProductSchedule::rows_of(int task) const { return even_part(rows, row_parts, task / column_parts); }
 

@@ -6,11 +6,15 @@
 namespace weft::cpu {
 
 constexpr int64_t kTileRows = 6;
-// Every target's panel divides this.
+// Every target's vector and panel divide these.
+constexpr int64_t kWidestVector = 16;
 constexpr int64_t kWidestPanel = 64;
 // A transposed left factor is turned over this many rows at a time: whole tiles and whole vectors.
 constexpr int64_t kBandRows = 48;
 constexpr int64_t kMaxBlockDepth = 1024;
+
+// Of one core.
+int64_t level2_cache_bytes();
 
 struct MatrixView {
   const float* data;
@@ -31,8 +35,8 @@ struct Blocking {
   int64_t block_floats() const { return depth * columns; }
   // One line more than a row needs, so that rows do not compete for one cache set.
   int64_t band_stride() const { return round_up(depth, 16) + 16; }
-  // Two blocks, one in use and one being packed, and a band.
-  int64_t scratch_floats() const { return 2 * block_floats() + kBandRows * band_stride(); }
+  // A block and a band.
+  int64_t scratch_floats() const { return block_floats() + kBandRows * band_stride(); }
 };
 
 struct Product {

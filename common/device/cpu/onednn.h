@@ -1,0 +1,15 @@
+#pragma once
+
+#include "common/device/device.h"
+
+// The operations that oneDNN runs, in every size.
+namespace weft::cpu::onednn {
+
+Kernel compile(const op::Copy& op);
+// Without an update.
+Kernel compile(const op::Matmul& op);
+Kernel compile(const op::Convolve& op);
+Kernel compile(const op::ConvolveInputGradient& op);
+Kernel compile(const op::ConvolveWeightGradient& op);
+
+}  // namespace weft::cpu::onednn

@@ -1,0 +1,100 @@
+// The inner kernel of every matrix product here. Included once for each Highway target.
+// A *tile* is the part of a result that fits in registers: kTileRows rows of one *panel* of columns.
+#if defined(WEFT_CPU_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_CPU_TILE_INL_H
+#undef WEFT_CPU_TILE_INL_H
+#else
+#define WEFT_CPU_TILE_INL_H
+#endif
+
+#include <span>
+#include <utility>
+
+#include "common/device/cpu/product.h"
+#include "common/device/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+
+constexpr int64_t kPanelVectors = kLanes == 16 ? 4 : 2;
+constexpr int64_t kPanel = kPanelVectors * kLanes;
+
+// How to step through c = a b, or c += a b. The rows of b and c are padded to whole vectors.
+struct Strides {
+  int64_t a_row, a_depth, b_row, c_row;
+  bool accumulate = false;
+};
+
+// Stretches of one panel's width.
+using Prefetches = std::span<const float* const>;
+
+HWY_INLINE void prefetch_stretch(const float* stretch) {
+  for (int64_t i = 0; i < kPanel; i += 16) __builtin_prefetch(stretch + i, 0, 3);
+}
+
+template <int kRows, int kVectors>
+HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, int64_t depth, const Strides& strides,
+                                      Prefetches prefetches) {
+  const Strides by = strides;
+  V sums[kRows][kVectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i / kVectors][i % kVectors] = splat(0);
+  const auto step = [&]() __attribute__((always_inline)) {
+    V right[kVectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(Floats(), b + v * kLanes);
+#pragma GCC unroll 6
+    for (int row = 0; row < kRows; ++row) {
+      const V left = splat(a[row * by.a_row]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+    }
+    a += by.a_depth;
+    b += by.b_row;
+  };
+  auto next = prefetches.begin();
+  // Spread out: a burst of prefetches would fill the miss queue and stall the arithmetic.
+  for (; depth >= 4 && next != prefetches.end(); depth -= 4) {
+    prefetch_stretch(*next++);
+#pragma GCC unroll 1  // unrolled, it spills its sums
+    for (int i = 0; i < 4; ++i) step();
+  }
+  for (; next != prefetches.end(); ++next) prefetch_stretch(*next);
+  for (; depth > 0; --depth) step();
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    float* to = c + i / kVectors * by.c_row + i % kVectors * kLanes;
+    const V sum = sums[i / kVectors][i % kVectors];
+    hn::StoreU(by.accumulate ? sum + hn::LoadU(Floats(), to) : sum, Floats(), to);
+  }
+}
+
+template <size_t... kIndex>
+constexpr auto tile_kernels(std::index_sequence<kIndex...> /*unused*/) {
+  return std::array{&multiply_sized_tile<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+}
+
+// The kernel for a tile of this size, or less than a vector narrower.
+HWY_INLINE auto tile_kernel(int64_t rows, int64_t columns) {
+  static constexpr auto kKernels = tile_kernels(std::make_index_sequence<kTileRows * kPanelVectors>());
+  return kKernels[(rows - 1) * kPanelVectors + ceil_div(columns, kLanes) - 1];
+}
+
+// A whole product whose factors are in cache already.
+inline void multiply_in_cache(const float* a, const float* b, float* c, int64_t rows, int64_t columns, int64_t depth,
+                              const Strides& strides) {
+  for (int64_t column = 0; column < columns; column += kPanel) {
+    for (int64_t row = 0, height = 0; row < rows; row += height) {
+      // Two tiles of middling height are faster than a full one and a sliver.
+      height =
+          rows - row < 2 * kTileRows && rows - row > kTileRows ? (rows - row) / 2 : std::min(kTileRows, rows - row);
+      tile_kernel(height, std::min(kPanel, columns - column))(a + row * strides.a_row, b + column,
+                                                              c + row * strides.c_row + column, depth, strides, {});
+    }
+  }
+}
+
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
