@@ -72,11 +72,11 @@ unpack_debian_package() ( # NAME FOLDER
 
 fetch_fashion_mnist() { # FOLDER
   [[ -d $1 ]] && return
-  local work=$1.part name
-  local files=$work/usr/share/datasets/fashion-mnist
+  local staging=$1.part name
+  local files=$staging/usr/share/datasets/fashion-mnist
   echo "dev: fetching Fashion-MNIST" >&2
-  rm -rf "$work"
-  if ! unpack_debian_package dataset-fashion-mnist "$work" 2>/dev/null; then
+  rm -rf "$staging"
+  if ! unpack_debian_package dataset-fashion-mnist "$staging" 2>/dev/null; then
     mkdir -p "$files"
     for name in "${!fashion_sha256[@]}"; do download "$fashion_url/$name" "$files/$name"; done
   fi
@@ -84,5 +84,5 @@ fetch_fashion_mnist() { # FOLDER
     check_sha256 "${fashion_sha256[$name]}" "$name" < <(gzip -dc "$files/$name")
   done
   mv "$files" "$1"
-  rm -rf "$work"
+  rm -rf "$staging"
 }

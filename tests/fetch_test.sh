@@ -7,7 +7,10 @@ mkdir "$work/served" "$work/bin" "$work/clone"
 python3 -u -m http.server --bind 127.0.0.1 --directory "$work/served" 0 >"$work/server.log" 2>&1 &
 server=$!
 trap 'kill "$server"; rm -rf "$work"' EXIT
-for _ in {1..200}; do grep -q ' port ' "$work/server.log" && break || sleep 0.05; done
+for _ in {1..200}; do
+  grep -q ' port ' "$work/server.log" && break
+  sleep 0.05
+done
 url=http://127.0.0.1:$(sed -n 's/.* port \([0-9]*\).*/\1/p' "$work/server.log")
 
 for tool in bash cat chmod cmp cp curl cut grep gzip mkdir mv rm sha256sum uname wget; do

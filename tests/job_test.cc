@@ -78,6 +78,7 @@ TEST_F(Jobs, MistakesAreLocatedAndExplained) {
       {"kernel: 3", "kernel: 7", "5:3: conv layer \"conv\" has a 7x7 kernel, which is larger than its input"},
       {"kernel: 3", "kernel: [3, 3, 3]", "5:43: kernel has 3 numbers"},
       {"layer { softmax_loss {} }", "", "4:1: the net has no loss"},
+      {R"("job")", R"("\033[2J")", "1:1: the job's name must be one line"},
       {"steps: 2", "", "1:1: the job needs one of: steps, epochs"},
       {"steps: 2", "steps: 2 epochs: 1", R"(Field "epochs" is specified along with field "steps")"},
       {"batch_size: 4", "batch_size: -4", "1:13: batch_size is -4, but must be at least 1"},
@@ -111,10 +112,12 @@ TEST_F(Jobs, EveryFormAndWindowsTextReadAlike) {
   std::string json;
   ASSERT_TRUE(google::protobuf::json::MessageToJsonString(job, &json).ok());
   const std::string windows = "\xEF\xBB\xBF" + std::regex_replace(kJob, std::regex("\n"), "\r\n");
-  for (const auto& [name, bytes] : std::map<std::string, std::string>{{"a.pb", job.SerializeAsString()},
-                                                                      {"a.json", json},
-                                                                      {"b.JSON", "\xEF\xBB\xBF" + json},
-                                                                      {"a.txt", windows}}) {
+  for (const auto& [name, bytes] : std::map<std::string, std::string>{
+           {"a.pb", job.SerializeAsString()},
+           {"a.json", json},
+           {"b.JSON", "\xEF\xBB\xBF" + json},
+           {"a.txt", windows},
+           {"mac.txt", "# comment\r" + std::regex_replace(kJob, std::regex("\n"), "\r")}}) {
     EXPECT_EQ(JobFile::read(scratch.write(name, bytes)).job().SerializeAsString(), job.SerializeAsString()) << name;
   }
 }

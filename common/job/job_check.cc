@@ -1,5 +1,7 @@
 #include "common/job/job_check.h"
 
+#include <absl/strings/ascii.h>
+
 #include "common/job/field_error.h"
 #include "common/params/updater.h"
 #include "common/text.h"
@@ -26,6 +28,10 @@ void check_cluster(const proto::Cluster& cluster) {
 }  // namespace
 
 void check_job(const proto::Job& job) {
+  // The name is printed on terminals.
+  if (job.name().size() > 255 || std::ranges::any_of(job.name(), absl::ascii_iscntrl)) {
+    throw FieldError(job, "name", "the job's name must be one line of plain text, of at most 255 bytes");
+  }
   require_field(job, "batch_size", "the job", "64");
   check_number(job, "batch_size", 1, 1 << 24);
   require_choice(job, "end", "the job");

@@ -1,6 +1,7 @@
 #include "common/job/job_parser.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <fmt/ranges.h>
@@ -120,13 +121,15 @@ void refuse_unknown_fields(const protobuf::Message& message, const std::string& 
 
 proto::Job parse_text_job(const std::string& text, const std::string& source,
                           protobuf::TextFormat::ParseInfoTree& positions) {
-  FirstError error(without_byte_order_mark(text));
+  // A comment runs to the next "\n", so with old Mac line ends it would swallow the rest of the job.
+  const std::string lines = absl::StrReplaceAll(without_byte_order_mark(text), {{"\r\n", "\n"}, {"\r", "\n"}});
+  FirstError error(lines);
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
   parser.WriteLocationsTo(&positions);
   parser.SetRecursionLimit(kMaxMessageDepth);
   proto::Job job;
-  if (!parser.ParseFromString(without_byte_order_mark(text), &job)) error.raise(source);
+  if (!parser.ParseFromString(lines, &job)) error.raise(source);
   return job;
 }
 
