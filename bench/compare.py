@@ -75,12 +75,13 @@ def print_table(title: str, timers_for: Callable[[str], dict[str, Timer]], workl
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="default: all")
+    parser.add_argument("workloads", nargs="*", choices=[*WORKLOADS, "all"], default="all")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
+    workloads = WORKLOADS if "all" in args.workloads else args.workloads
     print(f"fp32 on {CORES} cores; the best of {args.rounds} medians")
-    print_table("One process", one_process, args.workloads or WORKLOADS, args.rounds)
-    print_table("Two processes", two_processes, args.workloads or WORKLOADS, args.rounds)
+    print_table("One process", one_process, workloads, args.rounds)
+    print_table("Two processes", two_processes, workloads, args.rounds)
 
 
 if __name__ == "__main__":

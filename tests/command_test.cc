@@ -191,7 +191,8 @@ TEST_F(Failure, ChildrenDieWithAKilledParent) {
   weft.wait();
   for (const auto& [name, pid] : children) {
     // A dead process has no command line, even before it is reaped.
-    EXPECT_TRUE(eventually([&] { return read_file(fmt::format("/proc/{}/cmdline", pid)).empty(); })) << name;
+    const std::string command_line = fmt::format("/proc/{}/cmdline", pid);
+    EXPECT_TRUE(eventually([&] { return read_file(command_line).empty(); })) << name;
   }
 }
 

@@ -30,7 +30,7 @@ struct Patch {
       }
     }
   }
-  HWY_INLINE auto place(int64_t row, int64_t column) const {
+  HWY_INLINE hn::Vec<Integers> place(int64_t row, int64_t column) const {
     return hn::Set(Integers(), static_cast<int32_t>((row - top) * kernel_width + column - left));
   }
 };
