@@ -20,6 +20,7 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(BOOST_INCLUDE_DIR boost/asio.hpp REQUIRED)
+find_library(SODIUM_LIBRARY sodium REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 include(cmake/component.cmake)
@@ -30,6 +31,14 @@ add_subdirectory(common)
 add_subdirectory(worker)
 add_subdirectory(server)
 add_subdirectory(cli)
+
+install(DIRECTORY deploy docs examples DESTINATION share/weft)
+install(DIRECTORY proto DESTINATION share/weft FILES_MATCHING PATTERN "*.proto")
+install(FILES README.md CHANGELOG.md DESTINATION share/weft)
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME weft-${PROJECT_VERSION}-linux-x86_64)
+include(CPack)
 
 include(CTest)
 if(BUILD_TESTING)

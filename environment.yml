@@ -19,6 +19,7 @@ dependencies:
   # Messages and event loop
   - zeromq=4.3.5
   - cppzmq=4.11
+  - libsodium=1.0
   - libprotobuf=7.35
   - libboost-headers=1.91
   # CPU maths

@@ -4,3 +4,8 @@ target_link_libraries(weft_cli PUBLIC weft_worker weft_server)
 add_executable(weft main.cc)
 target_compile_definitions(weft PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(weft PRIVATE weft_cli CLI11::CLI11)
+
+set_target_properties(weft PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/weft")
+install(TARGETS weft RUNTIME DESTINATION bin)
+install(CODE "set(program [[$<TARGET_FILE:weft>]])")
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/install_libraries.cmake)

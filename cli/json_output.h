@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/transport/edge.h"
+#include "proto/service.pb.h"
 
 namespace weft {
 
@@ -12,6 +13,10 @@ inline nlohmann::ordered_json traffic_json(const TrafficBytes& bytes) {
           {"activation_gradients", of(Traffic::kActivationGradient)},
           {"weight_gradients", of(Traffic::kWeightGradient)},
           {"weights", of(Traffic::kWeight)}};
+}
+
+inline nlohmann::ordered_json test_json(const wire::TestResult& test) {
+  return {{"loss", test.loss()}, {"accuracy", test.accuracy()}, {"samples", test.samples()}};
 }
 
 // A name or a path need not be valid UTF-8, but JSON must.

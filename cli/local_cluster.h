@@ -1,36 +1,36 @@
 #pragma once
 
-#include "common/device/device.h"
+#include "common/device/cpu/cpu_device.h"
 #include "server/coordinator.h"
-#include "worker/data/dataset.h"
+#include "worker/data/data_folder.h"
 
 namespace weft {
 
-// A coordinator and a plan's nodes, all on this host. Destroying it stops every node and waits for it.
+// What the nodes that `weft train` starts itself are made of.
+struct LocalNodes {
+  const plan::Plan& plan;
+  DataFolder& data;
+  // For each worker. Without it, the coordinator divides the cores.
+  std::optional<int> threads;
+  DeviceFactory make_device = make_cpu_device;
+
+  plan::Node identity(int node) const;
+};
+
+// A coordinator and the nodes that run beside it. Destroying it stops them and waits for them.
 class LocalCluster {
  public:
   virtual ~LocalCluster() = default;
   virtual Coordinator& coordinator() = 0;
 };
 
-// Each node is a thread. The folder must outlive the cluster.
-std::unique_ptr<LocalCluster> start_threads(const plan::Plan& plan, DataFolder& data, const DeviceFactory& make_device);
+// Every node is a thread.
+std::unique_ptr<LocalCluster> start_threads(const LocalNodes& nodes);
 
-// Each node is a child process, joined over ZeroMQ on sockets that only this user can reach. A child that ends early
-// fails the run.
-std::unique_ptr<LocalCluster> start_processes(const plan::Plan& plan, const DataFolder& data);
+// Worker 0 is a thread, and the rest join over TCP.
+std::unique_ptr<LocalCluster> start_listening(const LocalNodes& nodes, const TcpSettings& settings);
 
-// What such a child does: `weft node`.
-struct NodeOptions {
-  bool is_server = false;
-  int rank = 0;
-  std::string sockets;
-  std::string coordinator;
-  std::filesystem::path data;
-  int parent = 0;
-};
-void run_child_node(const NodeOptions& options);
-
-RoleFactory role_for(const plan::Node& node, DataFolder& data, const DeviceFactory& make_device);
+// Every node is a child process, on sockets that only this user can reach. A child that ends early fails the run.
+std::unique_ptr<LocalCluster> start_processes(const LocalNodes& nodes);
 
 }  // namespace weft

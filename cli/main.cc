@@ -1,89 +1,231 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "cli/local_cluster.h"
+#include "cli/client_commands.h"
+#include "cli/node_command.h"
 #include "cli/plan_command.h"
 #include "cli/train_command.h"
-#include "common/text.h"
 
 namespace weft {
 namespace {
 
 constexpr int kExitFailure = 1;
 constexpr int kExitBadInput = 2;
+// Listening beyond this host is asked for by name.
+Endpoint usual_listener() { return {"127.0.0.1", kUsualPort}; }
 
-void add_job_options(CLI::App& command, JobOptions& job, bool& json) {
-  command.add_option("JOB", job.job, "Protobuf text, or binary (.pb) or JSON (.json)")->required()->type_name("FILE");
-  command.add_option("--workers", job.workers, "Overrides the job's workers (default 1)")->type_name("N");
-  command.add_option("--servers", job.servers, "Overrides the job's parameter servers (default 0)")->type_name("M");
-  command.add_option("--threads", job.threads, "Compute threads for each worker (default: cores / workers)")
-      ->check(CLI::Range(1, 1024).description(""))
-      ->type_name("T");
-  command.add_option("--set", job.settings, "Merges protobuf text into the job; repeatable")
-      ->allow_extra_args(false)
-      ->type_name("TEXT");
-  command.add_option("--data", job.data, "Where relative data paths start (default: the job file's folder)")
-      ->type_name("DIR");
-  command.add_option("--init", job.init, "Starting weights, as safetensors")->type_name("FILE");
-  command.add_flag("--json", json, "Prints the result as JSON");
-}
-
-void print_result(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0) {
-    throw RunError("cannot write to standard output: {}", describe_errno(errno));
+// The `weft` command's options, and what each subcommand does with them.
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "weft " WEFT_VERSION);
+    app_.require_subcommand(0, 1);
+    add_train_and_plan();
+    add_cluster_commands();
+    add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
+    add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
+    add_client_commands();
   }
-}
 
-// `weft node ...` is how --processes starts its children, and is not for users.
-void add_node_command(CLI::App& app, NodeOptions& node) {
-  CLI::App& command = *app.add_subcommand("node")->group("");
-  command.add_option_function<std::string>("role", [&](const std::string& role) { node.is_server = role == "server"; });
-  command.add_option("rank", node.rank);
-  command.add_option("sockets", node.sockets);
-  command.add_option("coordinator", node.coordinator);
-  command.add_option("data", node.data);
-  command.add_option("parent", node.parent)->required();
-  command.callback([&] { run_child_node(node); });
-}
-
-int run(int argc, char** argv) {
-  CLI::App app("Weft trains neural networks on one machine or many.", "weft");
-  app.set_version_flag("--version", "weft " WEFT_VERSION);
-  app.require_subcommand(0, 1);
-  JobOptions job;
-  TrainOptions training;
-  NodeOptions node;
-
-  CLI::App& train_command = *app.add_subcommand("train", "Trains a job on this host");
-  train_command.add_option("--out", training.out, "A folder for the model and the metrics")
-      ->required()
-      ->type_name("DIR");
-  add_job_options(train_command, job, training.json);
-  train_command.add_flag("--processes", training.processes, "Runs each node as a process, and not as a thread");
-  train_command.footer("Example: weft train bench/jobs/mlp.pbtxt --out runs/mlp --workers 2 --set 'steps: 100'");
-  train_command.callback([&] {
-    PlannedJob planned(job);
-    print_result(train(planned, training));
-  });
-
-  CLI::App& plan_command = *app.add_subcommand("plan", "Checks a job, and shows who would hold and send what");
-  add_job_options(plan_command, job, training.json);
-  plan_command.footer("Example: weft plan bench/jobs/mlp.pbtxt --workers 2 --servers 1");
-  plan_command.callback([&] {
-    const PlannedJob planned(job);
-    print_result(training.json ? plan_as_json(planned) : describe_plan(planned));
-  });
-  add_node_command(app, node);
-
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kExitBadInput;
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : kExitBadInput;
+    }
+    if (!app_.get_subcommands().empty()) return 0;
+    fmt::print(stderr, "{}", app_.help());
+    return kExitBadInput;
   }
-  if (!app.get_subcommands().empty()) return 0;
-  fmt::print(stderr, "{}", app.help());
-  return kExitBadInput;
-}
+
+ private:
+  CLI::App& add(const char* name, const char* description, const std::string& example, std::function<void()> action) {
+    return *app_.add_subcommand(name, description)
+                ->footer(fmt::format("Example: weft {} {}", name, example))
+                ->callback(std::move(action));
+  }
+
+  void add_train_and_plan() {
+    CLI::App& train_command =
+        add("train", "Trains a job", "job.pbtxt --out runs/first --workers 2 --set 'steps: 100'", [this] {
+          if (!node_.listen.empty()) {
+            keep_freed_memory();
+            training_.listen = {secret(), Endpoint::parse(node_.listen, usual_listener()), {}, node_.plain_tensors};
+          }
+          training_.threads = node_.threads;
+          training_.json = json_;
+          PlannedJob planned(job_);
+          print_result(train(planned, training_));
+        });
+    train_command.add_option("--out", training_.out, "A folder for the model and the metrics")
+        ->required()
+        ->type_name("DIR");
+    add_job_options(train_command, true);
+    add_compute_options(train_command);
+    CLI::Option* processes =
+        train_command.add_flag("--processes", training_.processes, "Runs each node as a process, and not as a thread");
+    train_command
+        .add_option("--listen", node_.listen, "Be the coordinator and worker 0, and wait for the other nodes to join")
+        ->excludes(processes)
+        ->type_name("HOST:PORT");
+    add_secret_option(train_command);
+    add_plain_tensors_flag(train_command);
+
+    add_job_options(
+        add("plan", "Checks a job, and shows who would hold and send what", "job.pbtxt --workers 2 --servers 1",
+            [this] {
+              const PlannedJob planned(job_);
+              print_result(json_ ? plan_as_json(planned) : describe_plan(planned));
+            }),
+        true);
+  }
+
+  void add_cluster_commands() {
+    CLI::App& keygen =
+        add("keygen", "Writes a new cluster secret", "cluster.secret", [this] { write_new_secret(path_); });
+    keygen.add_option("FILE", path_, "Must not exist yet")->required()->type_name("");
+
+    CLI::App& coordinator = add("coordinator", "Keeps a lasting cluster's members, queue and history",
+                                "--listen 0.0.0.0:7070 --state weft-state --secret-file cluster.secret", [this] {
+                                  run_coordinator({secret(), Endpoint::parse(node_.listen, usual_listener())}, path_);
+                                });
+    coordinator.add_option("--listen", node_.listen, "Default: " + usual_listener().text())->type_name("HOST:PORT");
+    coordinator.add_option("--state", path_, "A folder for the queue, the history and the runs")
+        ->required()
+        ->type_name("DIR");
+    add_secret_option(coordinator);
+  }
+
+  void add_node_command(const char* name, const char* description, plan::Node::Role role) {
+    CLI::App& command = add(name, description, "--join node1:7070 --secret-file cluster.secret", [this, role] {
+      parent_ ? run_child_node(role, node_, *parent_) : run_node(role, node_, secret());
+    });
+    command.add_option("--join", node_.join, "The coordinator")->required()->type_name("HOST:PORT");
+    command.add_option("--data", node_.data, "The only folder that jobs may read (default: the current one)")
+        ->type_name("DIR");
+    command.add_option("--rank", node_.rank, "Pins this node's number")
+        ->check(CLI::Range(0, 255).description(""))
+        ->type_name("N");
+    add_compute_options(command);
+    command.add_option("--listen", node_.listen, "Default: any port, on the address that reaches the coordinator")
+        ->type_name("HOST:PORT");
+    command.add_option("--advertise", node_.advertise, "Where others reach this node, if that differs")
+        ->type_name("HOST:PORT");
+    add_secret_option(command);
+    add_plain_tensors_flag(command);
+    // How --processes starts its children; not for users.
+    command.add_option("--child-of", parent_)->group("");
+  }
+
+  void add_client_commands() {
+    const auto add_client = [&](const char* name, const char* description, const char* example,
+                                std::function<void(Client&)> action) -> CLI::App& {
+      CLI::App& command = add(name, description, example, [this, action = std::move(action)] {
+        Client client(Endpoint::parse(to_, {"", kUsualPort}), secret());
+        action(client);
+      });
+      command.add_option("--to", to_, "The coordinator")
+          ->envname("WEFT_COORDINATOR")
+          ->required()
+          ->type_name("HOST:PORT");
+      add_secret_option(command);
+      return command;
+    };
+    const auto add_id = [&](CLI::App& command) {
+      return command.add_option("ID", id_, "A job, as submit printed it")
+          ->check(CLI::Range(uint64_t{1}, UINT64_MAX).description(""))
+          ->type_name("");
+    };
+
+    CLI::App& submit_command =
+        add_client("submit", "Checks a job, queues it and prints its id", "job.pbtxt --to node1:7070 --wait",
+                   [this](Client& client) { submit(client, job_, wait_, json_); });
+    add_job_options(submit_command, false);
+    submit_command.add_flag("--wait", wait_, "Shows progress, and exits with the job's status");
+
+    CLI::App& status = add_client("status", "Shows the nodes and the jobs, or one job", "--to node1:7070",
+                                  [this](Client& client) { print_status(client, id_, json_); });
+    add_id(status);
+    status.add_flag("--json", json_, "Prints the result as JSON");
+
+    CLI::App& logs = add_client("logs", "Prints a job's log", "3 --follow",
+                                [this](Client& client) { print_log(client, id_, wait_); });
+    add_id(logs)->required();
+    logs.add_flag("--follow", wait_, "Goes on until the job ends");
+
+    add_id(add_client("cancel", "Stops a job, or takes it out of the queue", "3", [this](Client& client) {
+      cancel(client, id_);
+    }))->required();
+
+    CLI::App& fetch_command = add_client("fetch", "Copies a job's run folder here", "3 --out runs/third",
+                                         [this](Client& client) { fetch(client, id_, path_); });
+    add_id(fetch_command)->required();
+    fetch_command.add_option("--out", path_, "A folder for the model and the metrics")->required()->type_name("DIR");
+
+    add_client("health", "Exits with 0 if the coordinator answers", "--node", [this](Client& client) {
+      check_health(client, as_node_);
+    }).add_flag("--node", as_node_, "And a node of this host has joined it");
+  }
+
+  void add_job_options(CLI::App& command, bool data_is_here) {
+    command.add_option("JOB", job_.job, "Protobuf text, or binary (.pb) or JSON (.json)")
+        ->required()
+        ->type_name("FILE");
+    command.add_option("--workers", job_.workers, "Overrides the job's number of workers")->type_name("N");
+    command.add_option("--servers", job_.servers, "Overrides the job's number of parameter servers")->type_name("M");
+    command.add_option("--set", job_.settings, "Merges protobuf text into the job; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("TEXT");
+    command.add_option("--init", job_.init, "Starting weights, as safetensors")->type_name("FILE");
+    if (data_is_here) {
+      command.add_option("--data", job_.data, "Where relative data paths start (default: the job file's folder)")
+          ->type_name("DIR");
+    }
+    command.add_flag("--json", json_, "Prints the result as JSON");
+  }
+
+  void add_compute_options(CLI::App& command) {
+    command
+        .add_option("--threads", node_.threads,
+                    "Compute threads for each worker (default: cores / workers on the host)")
+        ->check(CLI::Range(1, 1024).description(""))
+        ->type_name("T");
+    const auto choose_device = [](const std::string& device) {
+      if (device != "cpu" && device != "auto")
+        throw InputError("--device {}: this version of Weft runs only on the cpu", device);
+    };
+    command.add_option_function<std::string>("--device", choose_device, "cpu or auto")->type_name("D");
+  }
+
+  void add_secret_option(CLI::App& command) {
+    command.add_option("--secret-file", secret_file_, "The cluster's secret")
+        ->envname("WEFT_SECRET_FILE")
+        ->type_name("FILE");
+  }
+
+  void add_plain_tensors_flag(CLI::App& command) {
+    command
+        .add_flag("--plain-tensors", node_.plain_tensors,
+                  "For a trusted network: does not encrypt tensors between nodes that have this flag")
+        ->envname("WEFT_PLAIN_TENSORS");
+  }
+
+  Secret secret() const {
+    if (!secret_file_.empty()) return Secret::read(secret_file_);
+    throw InputError(
+        "this needs the cluster's secret: give --secret-file or set WEFT_SECRET_FILE; `weft keygen FILE` makes one");
+  }
+
+  CLI::App app_{"Weft trains neural networks on one machine or many.", "weft"};
+  JobOptions job_;
+  TrainOptions training_;
+  NodeOptions node_;
+  std::optional<int> parent_;
+  std::filesystem::path path_, secret_file_;
+  std::string to_;
+  uint64_t id_ = 0;
+  bool json_ = false, wait_ = false, as_node_ = false;
+};
 
 }  // namespace
 }  // namespace weft
@@ -93,7 +235,7 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    return weft::run(argc, argv);
+    return weft::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
     return dynamic_cast<const weft::InputError*>(&error) != nullptr ? weft::kExitBadInput : weft::kExitFailure;

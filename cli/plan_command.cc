@@ -4,28 +4,13 @@
 #include <google/protobuf/json/json.h>
 
 #include "cli/json_output.h"
+#include "cli/table.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "worker/plan/division.h"
 
 namespace weft {
 namespace {
-
-using Table = std::vector<std::vector<std::string>>;
-
-// A row of one cell is a note, which runs across the columns.
-std::string render(const Table& table) {
-  std::vector<size_t> widths(table.front().size());
-  for (const auto& row : table) {
-    for (size_t i = 0; i < row.size() && row.size() > 1; ++i) widths[i] = std::max(widths[i], row[i].size());
-  }
-  std::string text;
-  for (const auto& row : table) {
-    for (size_t i = 0; i + 1 < row.size(); ++i) text += fmt::format("{:{}}  ", row[i], widths[i]);
-    text += row.back() + "\n";
-  }
-  return text;
-}
 
 std::string describe_division(const Division& division) {
   if (division.shares.size() == 1) return fmt::format("worker {}", division.shares.front().worker);
@@ -74,13 +59,13 @@ int64_t parameter_count(const GraphLayer& layer) {
 }
 
 Table layer_table(const PlannedJob& job) {
-  const std::vector<GraphLayer>& layers = job.graph.layers;
+  const std::vector<GraphLayer>& layers = job.planning.graph.layers;
   std::vector<Connections> before(layers.size());
   std::vector<Connections> after(layers.size());
-  for (const plan::Part& part : job.plan.parts())
-    (part.has_exchange() ? before : after)[part.layer()].add(job.plan, part);
+  for (const plan::Part& part : job.planning.plan.parts())
+    (part.has_exchange() ? before : after)[part.layer()].add(job.planning.plan, part);
 
-  const std::vector<Division> divisions = choose_divisions(job.graph, job.file.job().cluster());
+  const std::vector<Division> divisions = choose_divisions(job.planning.graph, job.file.job().cluster());
   Table table{{"Layer", "Type", "Output", "Parameters", "Placement"}};
   for (size_t i = 0; i < layers.size(); ++i) {
     const GraphLayer& layer = layers[i];
@@ -96,13 +81,12 @@ Table layer_table(const PlannedJob& job) {
 }
 
 Table node_table(const PlannedJob& job) {
-  Table table{
-      {"Node", "Threads", "Weights and state", "Activations", "Sent a step: over bridges", "gradients", "weights"}};
-  for (int node = 0; node < job.plan.nodes_size(); ++node) {
-    const NodeBudget& budget = job.budgets[node];
+  Table table{{"Node", "Weights and state", "Activations", "Sent a step: over bridges", "gradients", "weights"}};
+  for (int node = 0; node < job.planning.plan.nodes_size(); ++node) {
+    const NodeBudget& budget = job.planning.budgets[node];
     const auto sent = [&](Traffic traffic) { return budget.bytes_per_step.at(static_cast<size_t>(traffic)); };
-    table.push_back({name_of(job.plan.nodes(node)), std::to_string(job.plan.nodes(node).threads()),
-                     format_bytes(budget.lasting_bytes), format_bytes(budget.temporary_bytes),
+    table.push_back({name_of(job.planning.plan.nodes(node)), format_bytes(budget.lasting_bytes),
+                     format_bytes(budget.temporary_bytes),
                      format_bytes(sent(Traffic::kActivation) + sent(Traffic::kActivationGradient)),
                      format_bytes(sent(Traffic::kWeightGradient)), format_bytes(sent(Traffic::kWeight))});
   }
@@ -124,30 +108,31 @@ std::string describe_cluster(const plan::Plan& plan) {
 
 std::string describe_plan(const PlannedJob& job) {
   return fmt::format("{}: {}, {} of {}, on {}\n\n{}\n{}", job.file.job().name(),
-                     count_of(parameter_count(job.graph), "parameter"), count_of(job.plan.steps(), "step"),
-                     count_of(job.plan.batch_size(), "sample"), describe_cluster(job.plan), render(layer_table(job)),
-                     render(node_table(job)));
+                     count_of(parameter_count(job.planning.graph), "parameter"),
+                     count_of(job.planning.plan.steps(), "step"), count_of(job.planning.plan.batch_size(), "sample"),
+                     describe_cluster(job.planning.plan), render(layer_table(job)), render(node_table(job)));
 }
 
 std::string plan_as_json(const PlannedJob& job) {
-  nlohmann::ordered_json json{
-      {"name", job.file.job().name()}, {"parameters", parameter_count(job.graph)}, {"steps", job.plan.steps()}};
-  for (const GraphLayer& layer : job.graph.layers) {
+  nlohmann::ordered_json json{{"name", job.file.job().name()},
+                              {"parameters", parameter_count(job.planning.graph)},
+                              {"steps", job.planning.plan.steps()}};
+  for (const GraphLayer& layer : job.planning.graph.layers) {
     json["layers"].push_back({{"name", layer.name},
                               {"type", layer.type},
                               {"output", layer.definition.output.shape},
                               {"parameters", parameter_count(layer)}});
   }
-  for (int node = 0; node < job.plan.nodes_size(); ++node) {
-    const NodeBudget& budget = job.budgets[node];
-    json["nodes"].push_back({{"name", name_of(job.plan.nodes(node))},
+  for (int node = 0; node < job.planning.plan.nodes_size(); ++node) {
+    const NodeBudget& budget = job.planning.budgets[node];
+    json["nodes"].push_back({{"name", name_of(job.planning.plan.nodes(node))},
                              {"weight_and_state_bytes", budget.lasting_bytes},
                              {"activation_bytes", budget.temporary_bytes},
                              {"bytes_sent_per_step", traffic_json(budget.bytes_per_step)}});
   }
   std::string plan;
   const absl::Status status =
-      google::protobuf::json::MessageToJsonString(job.plan, &plan, {.preserve_proto_field_names = true});
+      google::protobuf::json::MessageToJsonString(job.planning.plan, &plan, {.preserve_proto_field_names = true});
   if (!status.ok()) throw std::logic_error(status.ToString());
   json["plan"] = nlohmann::ordered_json::parse(plan);
   return dump(json) + "\n";

@@ -1,7 +1,5 @@
 #include <fcntl.h>
-#include <malloc.h>
 #include <spawn.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -9,7 +7,6 @@
 
 #include "cli/local_cluster.h"
 #include "cli/signal_watch.h"
-#include "common/device/cpu/cpu_device.h"
 #include "common/error.h"
 #include "common/host.h"
 #include "common/plan_queries.h"
@@ -87,20 +84,24 @@ class Children {
 
 class ProcessCluster final : public LocalCluster {
  public:
-  ProcessCluster(const plan::Plan& plan, const DataFolder& data) {
+  explicit ProcessCluster(const LocalNodes& local) {
     std::vector<std::string> environment;
     for (char** variable = environ; *variable != nullptr; ++variable) environment.emplace_back(*variable);
-    int threads = 0;
-    for (const plan::Node& node : plan.nodes()) threads += node.threads();
+    const int workers = worker_count(local.plan);
+    const int threads =
+        workers * local.threads.value_or(std::max(1, usable_cores() / workers)) + local.plan.nodes_size() - workers;
     // A spinning team would keep another process's threads off the cores. The user's own setting comes first, and wins.
     if (threads > usable_cores()) environment.emplace_back("OMP_WAIT_POLICY=passive");
 
-    for (const plan::Node& node : plan.nodes()) {
-      children_.start(name_of(node),
-                      {"weft", "node", node.role() == plan::Node::WORKER ? "worker" : "server",
-                       std::to_string(node.rank()), sockets_.short_path(), coordinator_.address(),
-                       std::filesystem::absolute(data.root() / ".").string(), std::to_string(getpid())},
-                      environment);
+    for (int number = 0; number < local.plan.nodes_size(); ++number) {
+      const plan::Node node = local.identity(number);
+      std::vector<std::string> arguments{"weft",   node.role() == plan::Node::WORKER ? "worker" : "server",
+                                         "--rank", std::to_string(node.rank()),
+                                         "--join", coordinator_.address(),
+                                         "--data", std::filesystem::absolute(local.data.root() / ".").string()};
+      if (node.has_threads()) arguments.insert(arguments.end(), {"--threads", std::to_string(node.threads())});
+      arguments.insert(arguments.end(), {"--child-of", std::to_string(getpid())});
+      children_.start(name_of(node), arguments, environment);
     }
   }
 
@@ -117,30 +118,8 @@ class ProcessCluster final : public LocalCluster {
 
 }  // namespace
 
-std::unique_ptr<LocalCluster> start_processes(const plan::Plan& plan, const DataFolder& data) {
-  return std::make_unique<ProcessCluster>(plan, data);
-}
-
-void run_child_node(const NodeOptions& options) {
-  // Die with the parent, however it ends; and leave Ctrl-C, which reaches the whole group, to the parent.
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() != options.parent) return;
-  prctl(PR_SET_NAME, "weft");
-  std::signal(SIGINT, SIG_IGN);
-
-  // ZeroMQ allocates every frame that it receives. Unless freed frames are kept, each costs its page faults again.
-  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
-  mallopt(M_ARENA_MAX, 1);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 1 << 30);
-  // NOLINTEND(concurrency-mt-unsafe)
-
-  plan::Node identity;
-  identity.set_role(options.is_server ? plan::Node::SERVER : plan::Node::WORKER);
-  identity.set_rank(options.rank);
-  DataFolder data(options.data);
-  const std::unique_ptr<Network> network = make_socket_network(options.sockets);
-  Node(*network, identity, options.coordinator, role_for(identity, data, make_cpu_device)).serve();
+std::unique_ptr<LocalCluster> start_processes(const LocalNodes& nodes) {
+  return std::make_unique<ProcessCluster>(nodes);
 }
 
 }  // namespace weft

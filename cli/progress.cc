@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 namespace weft {
-namespace {
 
 using std::chrono_literals::operator""ms;
 
@@ -13,8 +12,6 @@ std::string describe_duration(double seconds) {
   if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
-
-}  // namespace
 
 Progress::Progress(int64_t steps, double samples_per_step)
     : steps_(steps), samples_per_step_(samples_per_step), on_terminal_(isatty(STDERR_FILENO) != 0) {}
@@ -25,7 +22,7 @@ Progress::~Progress() {
 
 void Progress::show(const StepResult& result) {
   constexpr int64_t kStepsAveraged = 20;
-  const double weight = 1.0 / static_cast<double>(std::min(result.step, kStepsAveraged));
+  const double weight = 1.0 / static_cast<double>(std::min(++results_, kStepsAveraged));
   loss_ += weight * (result.loss - loss_);
   step_seconds_ += weight * (result.seconds - step_seconds_);
 

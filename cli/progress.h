@@ -6,6 +6,9 @@
 
 namespace weft {
 
+// "1:05", "2:01:05".
+std::string describe_duration(double seconds);
+
 // Shows training on standard error: a bar that is redrawn on a terminal, or else a line every few seconds.
 class Progress {
  public:
@@ -20,6 +23,7 @@ class Progress {
   const bool on_terminal_;
   bool line_is_open_ = false;
   std::chrono::steady_clock::time_point last_shown_;
+  int64_t results_ = 0;
   // Running means over the recent steps.
   double loss_ = 0;
   double step_seconds_ = 0;

@@ -1,18 +1,21 @@
 #include <list>
 
 #include "cli/local_cluster.h"
-#include "server/parameter_server.h"
-#include "worker/runtime/worker.h"
+#include "cli/node_command.h"
 
 namespace weft {
 namespace {
 
 class ThreadCluster final : public LocalCluster {
  public:
-  ThreadCluster(const plan::Plan& plan, DataFolder& data, const DeviceFactory& make_device) {
-    for (const plan::Node& identity : plan.nodes()) {
-      Node& node =
-          nodes_.emplace_back(*network_, identity, coordinator_.address(), role_for(identity, data, make_device));
+  // Runs the first `count` nodes, on the coordinator's network unless they have their own.
+  ThreadCluster(const LocalNodes& local, int count, Log log, std::unique_ptr<Network> network,
+                std::unique_ptr<Network> node_network = nullptr)
+      : network_(std::move(network)), node_network_(std::move(node_network)), coordinator_(*network_, std::move(log)) {
+    for (int number = 0; number < count; ++number) {
+      const plan::Node identity = local.identity(number);
+      Node& node = nodes_.emplace_back(node_network_ ? *node_network_ : *network_, identity, coordinator_.address(),
+                                       duties_of(identity, local.data, local.make_device));
       threads_.emplace_back([this, &node](const std::stop_token& stop) {
         const std::stop_callback leave(stop, [&] { node.leave(); });
         try {
@@ -27,21 +30,30 @@ class ThreadCluster final : public LocalCluster {
   Coordinator& coordinator() override { return coordinator_; }
 
  private:
-  std::unique_ptr<Network> network_ = make_thread_network();
-  Coordinator coordinator_{*network_};
+  std::unique_ptr<Network> network_, node_network_;
+  Coordinator coordinator_;
   std::list<Node> nodes_;
   std::vector<std::jthread> threads_;
 };
 
 }  // namespace
 
-RoleFactory role_for(const plan::Node& node, DataFolder& data, const DeviceFactory& make_device) {
-  return node.role() == plan::Node::WORKER ? worker_role(data, make_device) : server_role(make_device);
+plan::Node LocalNodes::identity(int node) const {
+  plan::Node identity = plan.nodes(node);
+  if (threads && identity.role() == plan::Node::WORKER) identity.set_threads(*threads);
+  return identity;
 }
 
-std::unique_ptr<LocalCluster> start_threads(const plan::Plan& plan, DataFolder& data,
-                                            const DeviceFactory& make_device) {
-  return std::make_unique<ThreadCluster>(plan, data, make_device);
+std::unique_ptr<LocalCluster> start_threads(const LocalNodes& nodes) {
+  return std::make_unique<ThreadCluster>(nodes, nodes.plan.nodes_size(), log_nothing, make_thread_network());
+}
+
+std::unique_ptr<LocalCluster> start_listening(const LocalNodes& nodes, const TcpSettings& settings) {
+  TcpSettings worker = settings;
+  worker.listen.port = 0;
+  // The model travels to and from the coordinator encrypted, whatever the nodes do among themselves.
+  return std::make_unique<ThreadCluster>(
+      nodes, 1, log_to_standard_error, make_tcp_network({settings.secret, settings.listen}), make_tcp_network(worker));
 }
 
 }  // namespace weft

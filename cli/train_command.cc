@@ -7,70 +7,62 @@
 #include "cli/plan_command.h"
 #include "cli/progress.h"
 #include "cli/signal_watch.h"
-#include "common/device/cpu/cpu_device.h"
-#include "common/host.h"
+#include "common/plan_queries.h"
 #include "common/text.h"
 
 namespace weft {
 namespace {
 
-// Linux would grant the memory, and kill the process once it was touched.
-void check_memory(const PlannedJob& job) {
-  uint64_t lasting = 0;
-  uint64_t temporary = 0;
-  for (const NodeBudget& budget : job.budgets) {
-    lasting += budget.lasting_bytes;
-    temporary += budget.temporary_bytes;
-  }
-  if (lasting + temporary <= usable_memory()) return;
-  throw InputError("the job needs {} for weights and their state and {} for activations, but this host has {}; {}",
-                   format_bytes(lasting), format_bytes(temporary), format_bytes(usable_memory()),
-                   lasting > temporary ? "use a smaller net or fewer workers" : "use a smaller batch_size");
+// Nodes that this program starts itself. Those on other hosts may take as long as they like.
+constexpr double kSecondsToStart = 60;
+
+std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions& options) {
+  const LocalNodes nodes{job.planning.plan, job.data, options.threads};
+  if (options.listen) return start_listening(nodes, *options.listen);
+  return options.processes ? start_processes(nodes) : start_threads(nodes);
 }
 
-Outcome run_on_this_host(PlannedJob& job, const TrainOptions& options, RunFolder& folder) {
-  const std::unique_ptr<LocalCluster> cluster =
-      options.processes ? start_processes(job.plan, job.data) : start_threads(job.plan, job.data, make_cpu_device);
-  const auto interrupts = watch_signals({SIGINT, SIGTERM}, [&](int) { cluster->coordinator().fail("interrupted"); });
-  const int64_t samples = job.plan.data().train_samples();
-  Progress progress(job.plan.steps(),
-                    static_cast<double>(samples) / static_cast<double>(ceil_div(samples, job.plan.batch_size())));
-  return cluster->coordinator().run({.job = job.file.job(),
-                                     .plan = job.plan,
-                                     .initial_weights = job.initial_weights,
-                                     .folder = folder,
-                                     .on_step = [&](const StepResult& step) { progress.show(step); }});
+std::string describe_result(const PlannedJob& job, const Outcome& outcome, double seconds, const std::string& model,
+                            bool as_json) {
+  const int64_t steps = job.planning.plan.steps();
+  if (!as_json) {
+    return fmt::format("Trained {} in {:.1f} s\n{}Saved {}\n", count_of(steps, "step"), seconds,
+                       outcome.test ? describe(*outcome.test) + "\n" : "", model);
+  }
+  nlohmann::ordered_json json{{"name", job.file.job().name()},
+                              {"steps", steps},
+                              {"seconds", seconds},
+                              {"model", model},
+                              {"bytes_sent", traffic_json(outcome.bytes_sent)}};
+  if (outcome.last_step) json["loss"] = outcome.last_step->loss;
+  if (outcome.test) json["test"] = test_json(*outcome.test);
+  return dump(json) + "\n";
 }
 
 }  // namespace
 
 std::string train(PlannedJob& job, const TrainOptions& options) {
-  check_memory(job);
-  RunFolder folder(options.out, job.file.job(), job.plan);
-  fmt::println(stderr, "Training {} for {} on {}", job.file.job().name(), count_of(job.plan.steps(), "step"),
-               describe_cluster(job.plan));
-  const auto start = std::chrono::steady_clock::now();
-  const Outcome outcome = run_on_this_host(job, options, folder);
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const proto::Job& settings = job.file.job();
+  const plan::Plan& plan = job.planning.plan;
+  RunFolder::prepare(options.out);
+  const std::unique_ptr<LocalCluster> cluster = start_cluster(job, options);
+  Coordinator& coordinator = cluster->coordinator();
+  const auto interrupts = watch_signals({SIGINT, SIGTERM}, [&](int) { coordinator.fail("interrupted"); });
+  if (options.listen) log_to_standard_error("listening on " + describe_address(coordinator.address()));
+  const Team team = coordinator.await_team(settings.cluster().workers(), settings.cluster().servers(),
+                                           options.listen ? std::nullopt : std::optional(kSecondsToStart));
+  job.planning.check_memory(team);
+  RunFolder folder(options.out, settings, plan);
 
-  if (options.json) {
-    nlohmann::ordered_json json{{"name", job.file.job().name()},
-                                {"steps", job.plan.steps()},
-                                {"seconds", seconds},
-                                {"model", folder.model_path().string()},
-                                {"bytes_sent", traffic_json(outcome.bytes_sent)}};
-    if (outcome.last_step) json["loss"] = outcome.last_step->loss;
-    if (const auto& test = outcome.test) {
-      json["test"] = {{"loss", test->loss}, {"accuracy", test->accuracy}, {"samples", test->samples}};
-    }
-    return dump(json) + "\n";
-  }
-  std::string text = fmt::format("Trained {} in {:.1f} s\n", count_of(job.plan.steps(), "step"), seconds);
-  if (const auto& test = outcome.test) {
-    text += fmt::format("Test accuracy {:.4f}, loss {:.4f}, on {}\n", test->accuracy, test->loss,
-                        count_of(test->samples, "sample"));
-  }
-  return text + fmt::format("Saved {}\n", folder.model_path().string());
+  fmt::println(stderr, "Training {} for {} on {}", settings.name(), count_of(plan.steps(), "step"),
+               describe_cluster(plan));
+  const auto start = std::chrono::steady_clock::now();
+  Progress progress(plan.steps(), samples_per_step(plan));
+  const Outcome outcome = coordinator.run(
+      {settings, plan, job.initial_weights, folder, [&](const StepResult& step) { progress.show(step); }}, team);
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  if (options.listen) coordinator.dismiss();
+  return describe_result(job, outcome, seconds, folder.model_path(), options.json);
 }
 
 }  // namespace weft

@@ -1,16 +1,20 @@
 #pragma once
 
 #include "cli/planned_job.h"
+#include "common/transport/port.h"
 
 namespace weft {
 
 struct TrainOptions {
   std::filesystem::path out;
   bool processes = false;
+  // If set, the other nodes join from elsewhere.
+  std::optional<TcpSettings> listen;
+  std::optional<int> threads;
   bool json = false;
 };
 
-// Trains the job on this host, showing progress on standard error, and returns the result as text.
+// Trains the job, showing progress on standard error, and returns the result as text.
 std::string train(PlannedJob& job, const TrainOptions& options);
 
 }  // namespace weft

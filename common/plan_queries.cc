@@ -8,8 +8,14 @@ int worker_count(const plan::Plan& plan) {
   return static_cast<int>(std::ranges::count(plan.nodes(), plan::Node::WORKER, &plan::Node::role));
 }
 
+double samples_per_step(const plan::Plan& plan) {
+  const int64_t samples = plan.data().train_samples();
+  return static_cast<double>(samples) / static_cast<double>(ceil_div(samples, plan.batch_size()));
+}
+
 std::string name_of(const plan::Node& node) {
-  return fmt::format("{} {}", node.role() == plan::Node::WORKER ? "worker" : "server", node.rank());
+  const std::string role = node.role() == plan::Node::WORKER ? "worker" : "server";
+  return node.has_rank() ? fmt::format("{} {}", role, node.rank()) : role;
 }
 
 std::vector<std::string> node_names(const plan::Plan& plan) {

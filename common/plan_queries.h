@@ -14,7 +14,10 @@ namespace weft {
 inline int coordinator_number(const plan::Plan& plan) { return plan.nodes_size(); }
 int worker_count(const plan::Plan& plan);
 
-// "worker 0", "server 1".
+// On average, since an epoch's last batch may be short.
+double samples_per_step(const plan::Plan& plan);
+
+// "worker 0", "server 1", or "worker" if it has no rank yet.
 std::string name_of(const plan::Node& node);
 // By node number, the coordinator included.
 std::vector<std::string> node_names(const plan::Plan& plan);

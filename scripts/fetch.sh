@@ -63,12 +63,22 @@ install_environment() { # FILE PREFIX
   cp "$1" "$2/installed.yml"
 }
 
-# Unpacks Debian's package into a folder. It keeps package lists of its own there, so that it needs no root.
-unpack_debian_package() ( # NAME FOLDER
-  command -v apt-get >/dev/null && mkdir -p "$2/lists/partial" && cd "$2" || exit
+# Unpacks Debian's packages into a folder. It keeps package lists of its own there, so that it needs no root.
+unpack_debian_packages() ( # FOLDER NAME...
+  command -v apt-get >/dev/null && mkdir -p "$1/lists/partial" && cd "$1" || exit
   apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o "APT::Sandbox::User=$(id -un)")
-  { "${apt[@]}" update || true; } && "${apt[@]}" download "$1" && dpkg-deb --extract "$1"_*.deb .
+  "${apt[@]}" update
+  "${apt[@]}" download "${@:2}" || exit
+  for package in *.deb; do dpkg-deb --extract "$package" . || exit; done
 )
+
+# A Docker engine for the Compose test, which starts it privately. Only root can, so for others this does nothing.
+fetch_docker() { # FOLDER
+  [[ -e $1/compose/installed.yml || $(id -u) != 0 ]] && return
+  echo "dev: fetching a Docker engine for the tests" >&2
+  unpack_debian_packages "$1/engine" docker.io containerd runc || return 0
+  install_environment tests/compose_client.yml "$1/compose"
+}
 
 fetch_fashion_mnist() { # FOLDER
   [[ -d $1 ]] && return
@@ -76,7 +86,7 @@ fetch_fashion_mnist() { # FOLDER
   local files=$staging/usr/share/datasets/fashion-mnist
   echo "dev: fetching Fashion-MNIST" >&2
   rm -rf "$staging"
-  if ! unpack_debian_package dataset-fashion-mnist "$staging" 2>/dev/null; then
+  if ! unpack_debian_packages "$staging" dataset-fashion-mnist 2>/dev/null; then
     mkdir -p "$files"
     for name in "${!fashion_sha256[@]}"; do download "$fashion_url/$name" "$files/$name"; done
   fi

@@ -3,174 +3,152 @@
 #include <absl/cleanup/cleanup.h>
 #include <fmt/ranges.h>
 
-#include <cmath>
-
 #include "common/error.h"
 #include "common/plan_queries.h"
+#include "common/text.h"
+#include "common/transport/client.h"
 
 namespace weft {
 namespace {
 
-constexpr double kSecondsToJoin = 60;
+wire::Failure run_failure(const std::string& message) { return to_failure(RunError("{}", message)); }
 
-Edge stored_edge(const plan::Plan& plan, int chunk) {
-  return {Traffic::kStoredWeight, chunk, plan.chunks(chunk).owner()};
+wire::Failure other_protocol(uint32_t theirs) {
+  return to_failure(InputError(
+      "this weft speaks protocol version {}, but the coordinator speaks version {}; run the same release on every host",
+      theirs, kProtocolVersion));
 }
 
-void tell_all(const plan::Plan& plan, Channels& channels, wire::Envelope& envelope) {
-  for (int node = 0; node < plan.nodes_size(); ++node) channels.tell(node, envelope);
-}
-
-// One chunk is in memory at a time, here and in collect_model.
-void send_initial_weights(const Run& run, Channels& channels) {
-  for (int chunk = 0; chunk < run.plan.chunks_size(); ++chunk) {
-    const auto values =
-        std::make_shared<std::vector<float>>(run.initial_weights->read(run.plan, run.plan.chunks(chunk)));
-    Channels::Outlet& outlet = channels.outlet(stored_edge(run.plan, chunk));
-    channels.send(outlet, 0, {std::as_bytes(std::span(*values)), values});
-    channels.reclaim(outlet);
-  }
-}
-
-void collect_model(const Run& run, Channels& channels) {
-  const plan::Plan& plan = run.plan;
-  for (int chunk = 0; chunk < plan.chunks_size(); ++chunk) {
-    Channels::Inlet& inlet = channels.inlet(stored_edge(plan, chunk));
-    const size_t bytes = range_of(plan.chunks(chunk)).size() * sizeof(float);
-    const auto* values = reinterpret_cast<const float*>(channels.receive(inlet, plan.steps(), bytes));
-    for_each_stretch(plan, plan.chunks(chunk), [&](int parameter, int64_t first, Range place) {
-      const std::span stretch(values + place.begin, place.size());
-      if (!all_finite(stretch)) {
-        throw RunError("{} is NaN or infinite after step {}, so no model was saved; try a lower learning_rate",
-                       plan.parameters(parameter).name(), plan.steps());
-      }
-      run.folder.model().write(parameter, first, stretch);
-    });
-    channels.release(inlet);
-  }
-  run.folder.model().commit();
-}
-
-void record_steps(const Run& run, std::vector<StepResult> steps, Outcome& outcome) {
-  const auto bad =
-      std::ranges::find_if(steps, [](const StepResult& step) { return !std::isfinite(static_cast<float>(step.loss)); });
-  const int64_t bad_step = bad == steps.end() ? 0 : bad->step;
-  steps.erase(bad, steps.end());
-  run.folder.append(steps);
-  for (const StepResult& step : steps) run.on_step(outcome.last_step.emplace(step));
-  if (bad_step != 0) {
-    throw RunError("the loss is NaN or infinite at step {}; try a lower learning_rate, or scale the data", bad_step);
+// A node that joined over loopback listens only there, where the nodes of other hosts would wait for it in vain.
+void check_reach(const Team& team) {
+  const auto on_loopback = [](const wire::Member& member) { return member.address().starts_with("tcp://127."); };
+  const auto hidden = std::ranges::find_if(team.members, on_loopback);
+  for (const wire::Member& member : team.members) {
+    if (hidden == team.members.end() || member.host_name() == hidden->host_name()) continue;
+    throw RunError("{} cannot reach {}; start that one with --join and the coordinator's public address",
+                   describe_member(member), describe_member(*hidden));
   }
 }
 
 }  // namespace
 
-Coordinator::Coordinator(Network& network)
-    : port_(network.open("coordinator", std::bind_front(&Coordinator::receive, this))),
+// While it lasts, these members' silence or leaving fails the job.
+class Coordinator::Engagement {
+ public:
+  Engagement(Coordinator& coordinator, const std::vector<wire::Member>& members, const proto::Job& job,
+             std::shared_ptr<Channels> channels)
+      : coordinator_(coordinator) {
+    const std::scoped_lock lock(coordinator.mutex_);
+    for (const wire::Member& member : members) coordinator.seats_.push_back({member, {}});
+    coordinator.timeout_seconds_ = job.cluster().timeout_seconds();
+    coordinator.channels_ = std::move(channels);
+    coordinator.events_.push({});  // in case it has failed already
+  }
+
+  ~Engagement() {
+    const std::scoped_lock lock(coordinator_.mutex_);
+    coordinator_.seats_.clear();
+    coordinator_.channels_.reset();
+  }
+
+ private:
+  Coordinator& coordinator_;
+};
+
+Coordinator::Coordinator(Network& network, Log log, Desk desk)
+    : log_(std::move(log)),
+      desk_(std::move(desk)),
+      port_(network.open("coordinator", std::bind_front(&Coordinator::receive, this))),
+      desk_thread_([this] { work_desk(); }),
       heartbeat_(start_heartbeat([this] { beat(); })) {}
 
-Outcome Coordinator::run(const Run& run) {
-  wire::Assignment assignment;
+Coordinator::~Coordinator() { mail_.push(std::nullopt); }
+
+Team Coordinator::choose_team(std::optional<int> workers, std::optional<int> servers) {
+  const std::scoped_lock lock(mutex_);
+  return roster_.choose(workers, servers);
+}
+
+Team Coordinator::await_team(int workers, int servers, std::optional<double> seconds) {
+  const auto set_mustering = [&](bool value) {
+    const std::scoped_lock lock(mutex_);
+    mustering_ = value;
+  };
+  set_mustering(true);
+  const absl::Cleanup stop_mustering = [&] { set_mustering(false); };
+  const auto start = std::chrono::steady_clock::now();
+  for (double next_notice = 1;; next_event()) {
+    Team team = choose_team(workers, servers);
+    if (team.missing.empty()) return team;
+    const double waited = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    if (seconds && waited > *seconds)
+      throw RunError("{} did not join within {} s", fmt::join(team.missing, ", "), *seconds);
+    if (waited < next_notice) continue;
+    log_(fmt::format("waiting for {} to join", fmt::join(team.missing, ", ")));
+    next_notice = waited + kMemberTimeoutSeconds;
+  }
+}
+
+plan::DataShape Coordinator::inspect(const proto::Job& job, const wire::Member& worker) {
+  const Engagement engagement(*this, {worker}, job, nullptr);
+  wire::Envelope question;
+  question.mutable_inspection()->set_serial(random_token());
+  *question.mutable_inspection()->mutable_inspect() = job;
+  port_->send(worker.address(), question);
+  wire::Envelope answer;
+  while (answer.reply().serial() != question.inspection().serial()) answer = next_event();
+  if (answer.reply().has_failure()) throw_failure(answer.reply().failure());
+  return answer.reply().data_shape();
+}
+
+Outcome Coordinator::run(const Run& run, const Team& team) {
+  check_reach(team);
+  wire::Envelope order;
+  wire::Assignment& assignment = *order.mutable_assignment();
   *assignment.mutable_job() = run.job;
   *assignment.mutable_plan() = run.plan;
-  for (const std::string& member : await_members(run.plan)) assignment.add_addresses(member);
-  assignment.add_addresses(address());
-
-  const auto channels = make_channels(*port_, ++generation_, assignment, coordinator_number(run.plan));
-  for (int chunk = 0; chunk < run.plan.chunks_size(); ++chunk) channels->inlet(stored_edge(run.plan, chunk));
-  {
-    const std::scoped_lock lock(mutex_);
-    channels_ = channels;
-    timeout_seconds_ = run.job.cluster().timeout_seconds();
-  }
-  const absl::Cleanup end_job = [&] {
-    wire::Envelope end;
-    end.mutable_end();
-    tell_all(run.plan, *channels, end);
-    const std::scoped_lock lock(mutex_);
-    channels_.reset();
-    failure_.reset();
-  };
-  return lead(run, std::move(assignment), *channels);
-}
-
-std::vector<std::string> Coordinator::await_members(const plan::Plan& plan) {
-  for (;; next_event()) {
-    const std::scoped_lock lock(mutex_);
-    std::vector<std::string> addresses;
-    std::vector<std::string> missing;
-    for (const plan::Node& node : plan.nodes()) {
-      const std::string name = name_of(node);
-      const auto member = std::ranges::find(members_, name, [](const auto& entry) { return entry.second.name; });
-      member == members_.end() ? missing.push_back(name) : addresses.push_back(member->first);
-    }
-    if (missing.empty()) {
-      muster_.reset();
-      return addresses;
-    }
-    if (!muster_) muster_.emplace();
-    if (muster_->exceeds(kSecondsToJoin)) {
-      throw RunError("{} did not join within {} s", fmt::join(missing, ", "), kSecondsToJoin);
-    }
-  }
-}
-
-Outcome Coordinator::lead(const Run& run, wire::Assignment assignment, Channels& channels) {
-  wire::Envelope order;
-  *order.mutable_assignment() = std::move(assignment);
   for (int node = 0; node < run.plan.nodes_size(); ++node) {
-    order.mutable_assignment()->set_node(node);
-    channels.tell(node, order);
+    *assignment.mutable_plan()->mutable_nodes(node) = team.members.at(node).node();
+    assignment.add_addresses(team.members[node].address());
   }
-  // Nothing may be sent until every node has opened its edges.
-  for (int ready = 0; ready < run.plan.nodes_size();) ready += next_event().has_ready() ? 1 : 0;
-  order.mutable_start();
-  tell_all(run.plan, channels, order);
-  if (run.initial_weights) send_initial_weights(run, channels);
-  return follow_training(run, channels);
-}
+  assignment.add_addresses(address());
+  run.folder.save_plan(assignment.plan());
 
-Outcome Coordinator::follow_training(const Run& run, Channels& channels) {
-  Outcome outcome;
-  Scoreboard scoreboard(run.plan);
-  int done = 0;
-  const auto handle_next_event = [&] {
-    const wire::Envelope event = next_event();
-    if (event.has_report()) record_steps(run, scoreboard.add(event.from(), event.report()), outcome);
-    if (!event.has_done()) return;
-    ++done;
-    for (size_t kind = 0; kind < kTrafficKinds && std::cmp_less(kind, event.done().bytes_sent_size()); ++kind) {
-      outcome.bytes_sent[kind] += event.done().bytes_sent(static_cast<int>(kind));
-    }
+  const auto channels = make_channels(*port_, random_token(), assignment, coordinator_number(run.plan));
+  const Engagement engagement(*this, team.members, run.job, channels);
+  const absl::Cleanup end_job = [&] {
+    order.mutable_end();
+    for (int node = 0; node < run.plan.nodes_size(); ++node) channels->tell(node, order);
   };
-
-  while ((outcome.last_step ? outcome.last_step->step : 0) < run.plan.steps()) handle_next_event();
-  collect_model(run, channels);
-  while (done < run.plan.nodes_size()) handle_next_event();
-  outcome.test = scoreboard.test();
-  if (outcome.test && !std::isfinite(static_cast<float>(outcome.test->loss))) {
-    throw RunError("the test loss is NaN or infinite; the model is saved as {}", run.folder.model_path().string());
+  for (int node = 0; node < run.plan.nodes_size(); ++node) {
+    assignment.set_node(node);
+    assignment.set_instance(team.members[node].instance());
+    channels->tell(node, order);
   }
-  if (outcome.test) run.folder.append(*outcome.test);
-  return outcome;
+  return lead_training(run, *channels, [&] {
+    wire::Envelope event = next_event();
+    return event.generation() == channels->generation() ? event : wire::Envelope();
+  });
 }
 
 wire::Envelope Coordinator::next_event() {
   wire::Envelope event = events_.pop();
   const std::scoped_lock lock(mutex_);
-  if (failure_ && failure_->bad_input()) throw InputError("{}", failure_->message());
-  if (failure_) throw RunError("{}", failure_->message());
-  return event.generation() == generation_ ? event : wire::Envelope();
+  if (failure_) throw_failure(*failure_);
+  return event;
 }
 
 void Coordinator::fail(const std::string& reason) {
-  wire::Failure failure;
-  failure.set_message(reason);
   const std::scoped_lock lock(mutex_);
-  record_failure(std::move(failure));
+  record_failure(run_failure(reason));
 }
 
-// With the lock held.
+void Coordinator::forgive() {
+  const std::scoped_lock lock(mutex_);
+  failure_.reset();
+}
+
+// With the lock held, here and in hear.
 void Coordinator::record_failure(wire::Failure failure) {
   if (failure_) return;
   if (channels_) channels_->abort(failure.message());
@@ -178,43 +156,121 @@ void Coordinator::record_failure(wire::Failure failure) {
   events_.push({});
 }
 
+void Coordinator::hear(const wire::Member& member) {
+  if (roster_.hear(member)) {
+    log_(describe_member(member) + " joined");
+    if (mustering_) events_.push({});
+  }
+  for (Seat& seat : seats_) {
+    // A node that is alive but does not know of the job is of no more use to it than a dead one.
+    const bool in_job = !channels_ || member.generation() == channels_->generation();
+    if (seat.member.instance() == member.instance() && in_job) seat.silence.reset();
+  }
+}
+
+void Coordinator::dismiss() {
+  std::unique_lock lock(mutex_);
+  const std::vector<wire::Member> members = roster_.all();
+  lock.unlock();
+  wire::Envelope order;
+  order.mutable_leave();
+  for (const wire::Member& member : members) port_->send(member.address(), order);
+}
+
 void Coordinator::receive(wire::Envelope envelope, Payload payload) {
   const std::scoped_lock lock(mutex_);
-  if (envelope.has_join()) members_[envelope.join().address()] = {name_of(envelope.join().node()), {}};
-  if (const auto member = members_.find(envelope.alive()); member != members_.end()) member->second.silence.reset();
-  if (channels_) channels_->deliver(envelope, std::move(payload));
-  if (envelope.has_failure() && channels_ && envelope.generation() == channels_->generation()) {
-    wire::Failure failure = envelope.failure();
-    failure.set_message(fmt::format("{} failed: {}", channels_->name_of(envelope.from()), failure.message()));
-    record_failure(std::move(failure));
-  }
-  if (envelope.has_join() || envelope.has_ready() || envelope.has_report() || envelope.has_done()) {
+  if (envelope.has_member() && envelope.protocol() == kProtocolVersion) {
+    hear(envelope.member());
+  } else if (envelope.has_reply() && envelope.reply().route().empty()) {
     events_.push(std::move(envelope));
+  } else if (envelope.has_member() || envelope.has_request() || envelope.has_reply()) {
+    mail_.push(std::move(envelope));
+  } else if (channels_ && envelope.generation() == channels_->generation()) {
+    channels_->deliver(envelope, std::move(payload));
+    if (envelope.has_failure()) {
+      wire::Failure failure = envelope.failure();
+      failure.set_message(
+          fmt::format("{} failed: {}", describe_member(seats_.at(envelope.from()).member), failure.message()));
+      record_failure(std::move(failure));
+    }
+    if (envelope.has_ready() || envelope.has_report() || envelope.has_done()) events_.push(std::move(envelope));
   }
 }
 
 void Coordinator::beat() {
   std::unique_lock lock(mutex_);
-  if (muster_) {
-    muster_->add_beat();
-    events_.push({});
+  if (mustering_) events_.push({});
+  std::set<std::string> engaged;
+  for (Seat& seat : seats_) {
+    engaged.insert(seat.member.address());
+    seat.silence.add_beat();
+    if (!seat.silence.exceeds(timeout_seconds_)) continue;
+    record_failure(run_failure(fmt::format("{} was silent for {} s", describe_member(seat.member), timeout_seconds_)));
   }
-  std::vector<std::string> addresses;
-  for (auto& [member_address, member] : members_) {
-    addresses.push_back(member_address);
-    member.silence.add_beat();
-    if (!channels_ || !member.silence.exceeds(timeout_seconds_)) continue;
-    wire::Failure failure;
-    failure.set_message(fmt::format("{} was silent for {} s", member.name, timeout_seconds_));
-    record_failure(std::move(failure));
+  const std::vector<wire::Member> gone = roster_.beat(engaged);
+  for (const wire::Member& member : gone) {
+    log_(describe_member(member) + (member.leaving() ? " left" : " is lost"));
+    const auto seat = std::ranges::find(seats_, member.instance(), [](const Seat& s) { return s.member.instance(); });
+    if (seat != seats_.end()) record_failure(run_failure(describe_member(seat->member) + " was stopped or restarted"));
   }
+  std::set<std::string> addresses;
+  for (const wire::Member& member : roster_.all()) addresses.insert(member.address());
   const std::shared_ptr<Channels> channels = channels_;
+  // Under the lock, or it could drop the connection to a member that has joined and been given a job meanwhile.
+  port_->keep_only(addresses);
   lock.unlock();
 
   if (channels) channels->beat();
-  wire::Envelope heartbeat;
-  heartbeat.mutable_heartbeat();
-  for (const std::string& member_address : addresses) port_->send(member_address, heartbeat);
+  wire::Envelope roll_call;
+  roll_call.mutable_roll_call();
+  for (const std::string& member : addresses) {
+    roll_call.set_generation(channels && engaged.contains(member) ? channels->generation() : 0);
+    port_->send(member, roll_call);
+  }
+}
+
+void Coordinator::work_desk() {
+  while (const std::optional<wire::Envelope> envelope = mail_.pop()) handle(*envelope);
+}
+
+void Coordinator::handle(const wire::Envelope& envelope) {
+  if (envelope.has_request()) {
+    answer(envelope.request(), envelope.protocol());
+  } else if (envelope.has_reply()) {
+    // A worker's answer to a client's inspection.
+    port_->send(envelope.reply().route(), envelope);
+  } else {
+    wire::Envelope refusal;
+    *refusal.mutable_leave() = other_protocol(envelope.protocol());
+    port_->send(envelope.member().address(), refusal);
+  }
+}
+
+void Coordinator::answer(const wire::Request& request, uint32_t protocol) {
+  wire::Envelope envelope;
+  wire::Reply reply;
+  try {
+    if (protocol != kProtocolVersion) throw_failure(other_protocol(protocol));
+    if (!request.has_hello() && !desk_) {
+      throw InputError("that is a `weft train`, which takes no requests; a lasting cluster needs `weft coordinator`");
+    }
+    if (request.has_inspect()) {
+      const Team team = choose_team(std::nullopt, 0);
+      *envelope.mutable_inspection() = request;
+      if (!team.members.empty()) return port_->send(team.members.front().address(), envelope);
+    } else if (!request.has_hello()) {
+      reply = desk_(request);
+    }
+    if (request.has_status() && request.status() == 0) {
+      const std::scoped_lock lock(mutex_);
+      for (const wire::Member& member : roster_.all()) *reply.add_members() = member;
+    }
+  } catch (const std::exception& error) {
+    *reply.mutable_failure() = to_failure(error);
+  }
+  reply.set_serial(request.serial());
+  *envelope.mutable_reply() = std::move(reply);
+  port_->send(request.route(), envelope);
 }
 
 }  // namespace weft

@@ -1,74 +1,74 @@
 #pragma once
 
-#include <map>
-
 #include "common/node/node.h"
-#include "server/run_folder.h"
-#include "server/weights_file.h"
+#include "server/roster.h"
+#include "server/training.h"
 
 namespace weft {
 
-// A job that has been checked and planned, and where its results go.
-struct Run {
-  const proto::Job& job;
-  const plan::Plan& plan;
-  const std::optional<WeightsFile>& initial_weights;
-  RunFolder& folder;
-  std::function<void(const StepResult&)> on_step;
-};
-
-struct Outcome {
-  std::optional<StepResult> last_step;
-  std::optional<TestResult> test;
-  // Over all nodes and the whole run.
-  TrafficBytes bytes_sent{};
-};
-
-// Leads every job, on one thread or on many processes: it keeps the list of members, hands out the plan, collects
-// the measurements and saves the model. It watches every member's heartbeat.
+// Leads every job, on one thread or on many hosts. It keeps the roster, watches the heartbeats of a job's nodes, and
+// answers requests. One thread calls await_team, inspect and run; the rest may be called from any.
 class Coordinator {
  public:
-  explicit Coordinator(Network& network);
+  // Answers the requests that concern jobs, on the coordinator's own thread. It may throw.
+  using Desk = std::function<wire::Reply(const wire::Request&)>;
+
+  explicit Coordinator(Network& network, Log log = log_nothing, Desk desk = nullptr);
+  ~Coordinator();
 
   const std::string& address() const { return port_->address(); }
 
-  // Waits for the plan's nodes to join, and runs the job on them. Throws a RunError that names the node that failed
-  // or fell silent, or an InputError if a node found the input wrong.
-  Outcome run(const Run& run);
+  Team choose_team(std::optional<int> workers, std::optional<int> servers);
+  // Waits until there are enough members, logging who is missing; with `seconds`, for no longer.
+  Team await_team(int workers, int servers, std::optional<double> seconds);
 
-  // Ends the run with this message, unless it has already failed. From any thread.
+  // These two throw a RunError that names the node that failed or fell silent, or an InputError if a node found the
+  // input wrong.
+  plan::DataShape inspect(const proto::Job& job, const wire::Member& worker);
+  Outcome run(const Run& run, const Team& team);
+
+  // Ends the wait or the run with this message, and every later one until forgive(). The first reason stands.
   void fail(const std::string& reason);
+  void forgive();
+
+  // Tells every member to leave.
+  void dismiss();
 
  private:
-  struct Member {
-    std::string name;
+  // A member that is being waited on.
+  struct Seat {
+    wire::Member member;
     Silence silence;
   };
+  class Engagement;
 
   void receive(wire::Envelope envelope, Payload payload);
+  void hear(const wire::Member& member);
   void beat();
   void record_failure(wire::Failure failure);
-  // Waits for a message of the current job, or returns an empty one when something else has changed.
+  // Waits for a message, or returns an empty one when something else may have changed.
   wire::Envelope next_event();
+  void work_desk();
+  void handle(const wire::Envelope& envelope);
+  void answer(const wire::Request& request, uint32_t protocol);
 
-  std::vector<std::string> await_members(const plan::Plan& plan);
-  Outcome lead(const Run& run, wire::Assignment assignment, Channels& channels);
-  Outcome follow_training(const Run& run, Channels& channels);
-
+  const Log log_;
+  const Desk desk_;
   Inbox<wire::Envelope> events_;
-  uint64_t generation_ = 0;
+  // Whatever needs an answer, since the port's thread may not send. An empty one ends the desk's thread.
+  Inbox<std::optional<wire::Envelope>> mail_;
 
   std::mutex mutex_;
-  // By address.
-  std::map<std::string, Member> members_;
-  std::shared_ptr<Channels> channels_;
+  Roster roster_;
+  std::vector<Seat> seats_;
   double timeout_seconds_ = 0;
-  // Runs while members are missing.
-  std::optional<Silence> muster_;
+  std::shared_ptr<Channels> channels_;
+  bool mustering_ = false;
   std::optional<wire::Failure> failure_;
 
   // Last, because their threads use the members above.
   std::unique_ptr<Port> port_;
+  std::jthread desk_thread_;
   std::jthread heartbeat_;
 };
 

@@ -36,12 +36,12 @@ class ParameterServer final : public Role {
 
 }  // namespace
 
-RoleFactory server_role(DeviceFactory make_device) {
-  return [make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
+Duties server_duties(DeviceFactory make_device) {
+  return {.make_role = [make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
     const plan::Plan& plan = assignment.plan();
     return std::make_unique<ParameterServer>(plan, assignment.node(), channels,
                                              make_device(plan.nodes(assignment.node()).threads()));
-  };
+  }};
 }
 
 Script server_script(const plan::Plan& plan, const Shard& shard) {

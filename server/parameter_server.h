@@ -6,7 +6,7 @@
 namespace weft {
 
 // Makes a Node a parameter server.
-RoleFactory server_role(DeviceFactory make_device);
+Duties server_duties(DeviceFactory make_device);
 
 // A server's step: each chunk's update, in the order in which backward finishes their gradients.
 Script server_script(const plan::Plan& plan, const Shard& shard);

@@ -6,35 +6,30 @@
 #include "common/plan_queries.h"
 
 namespace weft {
-namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kMetrics = "metrics.jsonl";
-constexpr const char* kJob = "job.pbtxt";
-constexpr const char* kPlan = "plan.pbtxt";
-constexpr const char* kModel = "model.safetensors";
-
-void save_text(const fs::path& path, const google::protobuf::Message& message) {
+std::string to_text(const google::protobuf::Message& message) {
   google::protobuf::TextFormat::Printer printer;
   printer.SetUseShortRepeatedPrimitives(true);
   printer.SetUseUtf8StringEscaping(true);
   std::string text;
   if (!printer.PrintToString(message, &text)) throw std::logic_error("a message cannot be printed");
-  OutputFile(path).append(text);
+  return text;
 }
 
-}  // namespace
+void RunFolder::prepare(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) throw InputError("cannot make the output folder {}: {}", path.string(), error.message());
+  for (const char* name : kFiles) {
+    if (!fs::exists(fs::symlink_status(path / name, error))) continue;
+    throw InputError("{} already holds {}, which this would overwrite; choose another --out", path.string(), name);
+  }
+}
 
 RunFolder::RunFolder(fs::path path, const proto::Job& job, const plan::Plan& plan) : path_(std::move(path)) {
-  std::error_code error;
-  fs::create_directories(path_, error);
-  if (error) throw InputError("cannot make the output folder {}: {}", path_.string(), error.message());
-  for (const char* name : {kMetrics, kJob, kPlan, kModel}) {
-    if (!fs::exists(fs::symlink_status(path_ / name, error))) continue;
-    throw InputError("{} already holds {}, which a run would overwrite; choose another --out", path_.string(), name);
-  }
-
+  prepare(path_);
   std::vector<std::pair<std::string, Shape>> tensors;
   for (const plan::Parameter& parameter : plan.parameters()) {
     tensors.emplace_back(parameter.name(), to_shape(parameter.shape()));
@@ -42,16 +37,24 @@ RunFolder::RunFolder(fs::path path, const proto::Job& job, const plan::Plan& pla
   try {
     // Of two runs started together, only the one that creates this goes on.
     metrics_ = std::make_unique<OutputFile>(path_ / kMetrics);
-    save_text(path_ / kJob, job);
-    save_text(path_ / kPlan, plan);
+    OutputFile(path_ / kJob).append(to_text(job));
     model_ = std::make_unique<SafetensorsWriter>(model_path(), tensors);
   } catch (const RunError& failure) {
-    for (const char* name : {kJob, kPlan, kMetrics}) {
-      if (metrics_) fs::remove(path_ / name, error);
-    }
+    if (metrics_) remove_own_files();
     throw InputError("{}", failure.what());
   }
 }
+
+RunFolder::~RunFolder() {
+  if (!begun_) remove_own_files();
+}
+
+void RunFolder::remove_own_files() const {
+  std::error_code ignored;
+  for (const char* name : {kPlan, kJob, kMetrics}) fs::remove(path_ / name, ignored);
+}
+
+void RunFolder::save_plan(const plan::Plan& plan) { OutputFile(path_ / kPlan).append(to_text(plan)); }
 
 fs::path RunFolder::model_path() const { return path_ / kModel; }
 
@@ -63,12 +66,18 @@ void RunFolder::append(const std::vector<StepResult>& steps) {
                          step.step, static_cast<float>(step.loss), step.learning_rate, step.seconds * 1000);
   }
   metrics_->append(lines);
+  begun_ = begun_ || !steps.empty();
+}
+
+void RunFolder::commit_model() {
+  model_->commit();
+  begun_ = true;
 }
 
 void RunFolder::append(const TestResult& test) {
   metrics_->append(fmt::format(R"({{"split": "test", "step": {}, "loss": {}, "accuracy": {}, "samples": {}}})"
                                "\n",
-                               test.step, static_cast<float>(test.loss), test.accuracy, test.samples));
+                               test.step(), static_cast<float>(test.loss()), test.accuracy(), test.samples()));
 }
 
 }  // namespace weft

@@ -1,8 +1,17 @@
 #include "server/scoreboard.h"
 
+#include <fmt/format.h>
+
 #include <ranges>
 
+#include "common/text.h"
+
 namespace weft {
+
+std::string describe(const TestResult& test) {
+  return fmt::format("Test accuracy {:.4f}, loss {:.4f}, on {}", test.accuracy(), test.loss(),
+                     count_of(test.samples(), "sample"));
+}
 
 Scoreboard::Scoreboard(const plan::Plan& plan) : plan_(plan) {
   for (const int worker : plan.reporters()) steps_[worker];
@@ -29,16 +38,19 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
 
 std::optional<TestResult> Scoreboard::test() const {
   if (tests_.empty()) return std::nullopt;
-  TestResult result{plan_.steps(), 0, 0, 0};
+  double loss_sum = 0;
+  int64_t correct = 0;
+  TestResult result;
   for (const auto& [worker, part] : tests_) {
-    result.loss += part.loss_sum();
-    result.accuracy += static_cast<double>(part.correct());
-    result.samples += part.samples();
+    loss_sum += part.loss_sum();
+    correct += part.correct();
+    result.set_samples(result.samples() + part.samples());
   }
   // Every worker counts the whole cluster's targets.
   const auto targets = static_cast<double>(tests_.begin()->second.targets());
-  result.loss /= targets;
-  result.accuracy /= targets;
+  result.set_loss(loss_sum / targets);
+  result.set_accuracy(static_cast<double>(correct) / targets);
+  result.set_step(plan_.steps());
   return result;
 }
 

@@ -17,12 +17,10 @@ struct StepResult {
   double seconds;
 };
 
-struct TestResult {
-  int64_t step;
-  double loss;
-  double accuracy;
-  int64_t samples;
-};
+using wire::TestResult;
+
+// "Test accuracy 0.8785, loss 0.3276, on 10000 samples".
+std::string describe(const TestResult& test);
 
 // Adds up the workers' reports, always in worker order, so that the sums repeat exactly.
 class Scoreboard {

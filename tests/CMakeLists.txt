@@ -13,3 +13,6 @@ add_dependencies(weft_test weft)
 gtest_discover_tests(weft_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
 
 add_test(NAME Dev.FetchesAndVerifies COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch_test.sh)
+add_test(NAME TwoHosts.TrainAsOneDoes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts_test.sh $<TARGET_FILE:weft>)
+add_test(NAME Compose.TrainsAsOneHostDoes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compose_test.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(TwoHosts.TrainAsOneDoes Compose.TrainsAsOneHostDoes PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)

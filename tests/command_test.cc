@@ -5,7 +5,6 @@
 
 #include <csignal>
 #include <fstream>
-#include <thread>
 
 #include "tests/support/training.h"
 
@@ -79,9 +78,9 @@ TEST_F(Command, EveryShippedJobPlans) {
 
 TEST_F(Command, AWrongJobIsRefused) {
   expect_refusal({"--set", "stpes: 3"}, R"(--set:1:1: Job has no field "stpes"; did you mean "steps"?)");
-  expect_refusal({"--set", R"(net { layer { name: "fc" dense { units: 100000000000 } } })"}, "but this host has");
+  expect_refusal({"--set", R"(net { layer { name: "fc" dense { units: 100000000000 } } })"}, "but the host ");
   job = scratch / "absent.pbtxt";
-  expect_refusal({}, "absent.pbtxt: cannot read the job: No such file");
+  expect_refusal({}, "absent.pbtxt: No such file");
 }
 
 TEST_F(Command, BadDataIsRefused) {
@@ -135,20 +134,14 @@ TEST_F(Command, ARunThatDivergesStopsAndSavesNoModel) {
 // An endless run on two worker processes and a server.
 class Failure : public Command {
  protected:
-  static bool eventually(const std::function<bool()>& condition) {
-    for (int attempt = 0; attempt < 3000 && !condition(); ++attempt) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    }
-    return condition();
-  }
-
   void SetUp() override {
     ASSERT_TRUE(eventually([&] { return !read_file(out + "/metrics.jsonl").empty(); })) << weft.errors();
     for (const auto& entry : fs::directory_iterator("/proc")) {
       std::string command = read_file(entry.path() / "cmdline");
       std::ranges::replace(command, '\0', ' ');
-      if (command.starts_with("weft node ") && command.ends_with(fmt::format(" {} ", weft.pid()))) {
-        children[command.substr(10, 8)] = std::stoi(entry.path().filename());
+      if (command.ends_with(fmt::format(" --child-of {} ", weft.pid()))) {
+        // "weft worker --rank 1 ..."
+        children[command.substr(5, 7) + command[19]] = std::stoi(entry.path().filename());
       }
     }
     ASSERT_EQ(children.size(), 3);

@@ -194,10 +194,10 @@ TEST_P(Transport, ATensorOfTheWrongStepOrSizeOrEdgeIsRefused) {
 
 TEST(Rehearsal, RefusesCyclesMissingCreditAndWrongSizes) {
   using enum Transfer::Kind;
-  const auto with = [](int peer, Transfer::Kind kind, int64_t size = 4) {
-    return Transfer{kind, {Traffic::kActivation, 0, peer}, Tensor({size})};
+  const auto with = [](int peer, Transfer::Kind kind, size_t bytes = 4) {
+    return Cue{kind, {Traffic::kActivation, 0, peer}, bytes};
   };
-  const auto refuses = [](const std::vector<Script>& scripts, const char* why) {
+  const auto refuses = [](const std::vector<std::vector<Cue>>& scripts, const char* why) {
     EXPECT_THAT([&] { rehearse(scripts, {"a", "b"}); }, ThrowsMessage<std::logic_error>(HasSubstr(why)));
   };
   EXPECT_NO_THROW(rehearse({{with(1, kSend), with(1, kReceive)}, {with(0, kReceive), with(0, kSend)}}, {"a", "b"}));

@@ -2,6 +2,8 @@
 # Tests scripts/fetch.sh against a server on loopback, with no conda and no apt on the PATH.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
+# shellcheck source=tests/expect.sh
+source "$root/tests/expect.sh"
 work=$(mktemp -d)
 mkdir "$work/served" "$work/bin" "$work/clone"
 python3 -u -m http.server --bind 127.0.0.1 --directory "$work/served" 0 >"$work/server.log" 2>&1 &
@@ -35,9 +37,6 @@ attempt() (
   "$@"
 ) 2>"$work/errors"
 
-expect() { # DESCRIPTION COMMAND...
-  "${@:2}" || { echo "FAILED: $1" && cat "$work/errors" && exit 1; }
-}
 refused() { ! attempt "${@:2}" && grep -q "$1" "$work/errors"; }
 install=(install_environment environment.yml "$work/clone/.env")
 

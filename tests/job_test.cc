@@ -107,6 +107,13 @@ TEST_F(Jobs, DeepNestingAndHugeFilesAreRefused) {
   EXPECT_THAT(error_in("job.pbtxt", std::string(size_t{17} << 20, ' ')), HasSubstr("at most 16.0 MB"));
 }
 
+TEST_F(Jobs, APlanOfTooManyPartsIsRefused) {
+  EXPECT_THAT(
+      error_in("job.pbtxt", kJob, {R"(batch_size: 256 cluster { workers: 256 } net { layer { name: "flat" sequential {
+      repeat: 50 layer { flatten {} } layer { dense { units: 256 } partition: OUTPUT } } } })"}),
+      HasSubstr("more than 500000 parts"));
+}
+
 TEST_F(Jobs, EveryFormAndWindowsTextReadAlike) {
   const proto::Job job = with("");
   std::string json;
@@ -156,7 +163,7 @@ TEST_F(Jobs, ParametersAreNamedAsInPyTorch) {
           layer { name: "0" dense { units: 4 use_bias: false } } } } } }
       layer { dense { units: 3 } } layer { softmax_loss {} } })"}});
   std::vector<std::string> names;
-  for (const auto& parameter : job.plan.parameters()) names.push_back(parameter.name());
+  for (const auto& parameter : job.planning.plan.parameters()) names.push_back(parameter.name());
   EXPECT_THAT(names, testing::ElementsAre("blocks.0.inner.0.weight", "blocks.1.inner.0.weight", "dense_3.weight",
                                           "dense_3.bias"));
 }

@@ -227,7 +227,8 @@ TEST_F(Kernels, ActivationsAreRightAtExtremesAndKeepNaN) {
       for (size_t i = 0; i < inputs.size(); ++i) {
         const auto expected = static_cast<float>(activated(kind, inputs[i]));
         const float room = std::isnan(expected) ? 0 : 1e-6F * std::abs(expected) + 1e-37F;
-        EXPECT_THAT(outputs[i], testing::NanSensitiveFloatNear(expected, room)) << static_cast<int>(kind) << " of " << inputs[i];
+        EXPECT_THAT(outputs[i], testing::NanSensitiveFloatNear(expected, room))
+            << static_cast<int>(kind) << " of " << inputs[i];
       }
     }
   });

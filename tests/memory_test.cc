@@ -115,7 +115,7 @@ TEST(Memory, OneWorkerNeverStoresADenseLayersGradient) {
   const PlannedJob job({.job = in_source("bench/jobs/wide.pbtxt")});
   constexpr size_t kModelBytes = sizeof(float) * (785 * 4096 + 4097 * 4096 + 4097 * 10);
   // The weights and AdamW's two means.
-  EXPECT_LT(job.budgets[0].lasting_bytes + job.budgets[0].temporary_bytes, 3.15 * kModelBytes);
+  EXPECT_LT(job.planning.budgets[0].lasting_bytes + job.planning.budgets[0].temporary_bytes, 3.15 * kModelBytes);
 }
 
 }  // namespace

@@ -9,8 +9,6 @@
 namespace weft {
 namespace {
 
-constexpr int kMaxNodesOfARole = 256;
-
 void check_cluster(const proto::Cluster& cluster) {
   check_number(cluster, "workers", 1, kMaxNodesOfARole);
   check_number(cluster, "servers", 0, kMaxNodesOfARole);

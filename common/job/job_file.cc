@@ -2,9 +2,8 @@
 
 #include <absl/strings/ascii.h>
 
-#include <fstream>
-
 #include "common/job/job_parser.h"
+#include "common/storage/file.h"
 #include "common/text.h"
 
 namespace weft {
@@ -105,27 +104,12 @@ class Merger {
   std::string source_;
 };
 
-std::string read_job_bytes(const std::filesystem::path& path) {
-  if (std::filesystem::is_directory(path)) throw InputError("{}: this is a folder, not a job file", path.string());
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw InputError("{}: cannot read the job: {}", path.string(), describe_errno(errno));
-  std::string bytes;
-  std::array<char, 65536> block{};
-  while (file.read(block.data(), block.size()).gcount() > 0) {
-    bytes.append(block.data(), file.gcount());
-    if (bytes.size() > kMaxJobBytes) {
-      throw InputError("{}: a job may have at most {}", path.string(), format_bytes(kMaxJobBytes));
-    }
-  }
-  return bytes;
-}
-
 }  // namespace
 
 JobFile::JobFile(const std::string& origin) { origins_[{job_.get(), ""}] = origin; }
 
 JobFile JobFile::read(const std::filesystem::path& path) {
-  const std::string bytes = read_job_bytes(path);
+  const std::string bytes = read_small_file(path, kMaxJobBytes);
   const std::string extension = absl::AsciiStrToLower(path.extension().string());
   const bool is_text = extension != ".pb" && extension != ".json";
   JobFile file = is_text ? from_text(bytes, path) : JobFile(path);

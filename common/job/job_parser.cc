@@ -3,7 +3,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
-#include <absl/strings/strip.h>
+
 #include <fmt/ranges.h>
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/json/json.h>
@@ -11,6 +11,7 @@
 #include <regex>
 
 #include "common/error.h"
+#include "common/storage/file.h"
 #include "common/text.h"
 
 namespace weft {
@@ -20,9 +21,6 @@ namespace protobuf = google::protobuf;
 
 // The text parser's default is no limit. This is the binary and JSON parsers'.
 constexpr int kMaxMessageDepth = 100;
-
-// Editors on Windows begin UTF-8 files with a byte order mark.
-std::string_view without_byte_order_mark(const std::string& text) { return absl::StripPrefix(text, "\xEF\xBB\xBF"); }
 
 std::string choose_from(const std::string& given, const std::vector<std::string>& names) {
   const std::string close = suggestion(given, names);

@@ -1,12 +1,38 @@
 #include "common/node/node.h"
 
+#include <malloc.h>
+
 #include "common/error.h"
+#include "common/host.h"
 #include "common/plan_queries.h"
+#include "common/transport/client.h"
 
 namespace weft {
 namespace {
 
-constexpr double kSecondsToFindCoordinator = 60;
+wire::Member describe_self(const plan::Node& identity) {
+  wire::Member self;
+  *self.mutable_node() = identity;
+  self.set_host_name(host_name());
+  self.set_instance(random_token());
+  self.set_machine(machine_identity());
+  self.set_machine_cores(machine_cores());
+  self.set_cores(usable_cores());
+  self.set_machine_memory(machine_memory());
+  self.set_memory(usable_memory());
+  return self;
+}
+
+// The coordinator, and a worker inside its process, may listen on every interface and not know their own name. They
+// are wherever this node found the coordinator.
+void locate_coordinator(wire::Assignment& assignment, const std::string& coordinator_address) {
+  constexpr std::string_view kAnyInterface = "tcp://0.0.0.0:";
+  for (std::string& address : *assignment.mutable_addresses()) {
+    if (!address.starts_with(kAnyInterface)) continue;
+    address.replace(0, kAnyInterface.size(), coordinator_address.substr(0, coordinator_address.rfind(':') + 1));
+  }
+  assignment.set_addresses(coordinator_number(assignment.plan()), coordinator_address);
+}
 
 }  // namespace
 
@@ -19,26 +45,36 @@ std::shared_ptr<Channels> make_channels(Port& port, uint64_t generation, const w
                                     assignment.job().cluster().timeout_seconds());
 }
 
-Node::Node(Network& network, plan::Node identity, std::string coordinator_address, RoleFactory make_role)
-    : identity_(std::move(identity)),
-      coordinator_address_(std::move(coordinator_address)),
-      make_role_(std::move(make_role)),
-      timeout_seconds_(kSecondsToFindCoordinator),
-      port_(network.open(name_of(identity_), std::bind_front(&Node::receive, this))),
-      heartbeat_(start_heartbeat([this] { beat(); })) {}
+void release_free_memory() { malloc_trim(0); }
+
+Node::Node(Network& network, const plan::Node& identity, std::string coordinator_address, Duties duties, Log log)
+    : coordinator_address_(std::move(coordinator_address)),
+      duties_(std::move(duties)),
+      log_(std::move(log)),
+      self_(describe_self(identity)),
+      port_(network.open(name_of(identity), std::bind_front(&Node::receive, this))),
+      inspector_([this] { answer_inspections(); }) {
+  self_.set_address(port_->address());
+}
+
+Node::~Node() { inspections_.push(std::nullopt); }
 
 void Node::serve() {
-  wire::Envelope join;
-  *join.mutable_join()->mutable_node() = identity_;
-  join.mutable_join()->set_address(port_->address());
-  port_->send(coordinator_address_, join);
-
-  for (wire::Envelope order; !order.has_leave();) {
-    order = orders_.pop();
-    if (order.has_assignment()) order = take_part(order);
+  announce(false);
+  heartbeat_ = start_heartbeat([this] { beat(); });
+  Order order = orders_.pop();
+  while (!order.envelope.has_leave()) {
+    if (!order.channels) {
+      order = orders_.pop();
+      continue;
+    }
+    order = take_part(order.envelope.assignment(), *order.channels);
+    port_->keep_only({coordinator_address_});
+    release_free_memory();
   }
-  const std::scoped_lock lock(mutex_);
-  if (fatal_error_) throw RunError("{}", *fatal_error_);
+  heartbeat_ = {};
+  announce(true);
+  if (order.envelope.leave().bad_input()) throw_failure(order.envelope.leave());
 }
 
 void Node::leave() {
@@ -47,61 +83,107 @@ void Node::leave() {
   receive(order, {});
 }
 
-wire::Envelope Node::take_part(const wire::Envelope& order) {
-  const wire::Assignment& assignment = order.assignment();
+Node::Order Node::take_part(const wire::Assignment& assignment, Channels& channels) {
   const int coordinator = coordinator_number(assignment.plan());
-  const std::shared_ptr<Channels> channels = make_channels(*port_, order.generation(), assignment, assignment.node());
-  {
-    const std::scoped_lock lock(mutex_);
-    channels_ = channels;
-    timeout_seconds_ = assignment.job().cluster().timeout_seconds();
-  }
-
+  log_(fmt::format("{} of {}", channels.name_of(assignment.node()), assignment.job().name()));
   wire::Envelope outcome;
   try {
-    const std::unique_ptr<Role> role = make_role_(assignment, *channels);
+    channels.throw_if_aborted();
+    const std::unique_ptr<Role> role = duties_.make_role(assignment, channels);
     outcome.mutable_ready();
-    channels->tell(coordinator, outcome);
-    if (wire::Envelope next = orders_.pop(); !next.has_start()) return next;
+    channels.tell(coordinator, outcome);
+    if (Order next = orders_.pop(); !next.envelope.has_start()) return next;
     role->run();
-    outcome.mutable_done()->mutable_bytes_sent()->Assign(channels->bytes_sent().begin(), channels->bytes_sent().end());
+    outcome.mutable_done()->mutable_bytes_sent()->Assign(channels.bytes_sent().begin(), channels.bytes_sent().end());
   } catch (const std::exception& error) {
-    outcome.mutable_failure()->set_message(error.what());
-    outcome.mutable_failure()->set_bad_input(dynamic_cast<const InputError*>(&error) != nullptr);
+    *outcome.mutable_failure() = to_failure(error);
   }
-  channels->tell(coordinator, outcome);
+  log_(outcome.has_done() ? "done" : outcome.failure().message());
+  channels.tell(coordinator, outcome);
   return orders_.pop();
+}
+
+void Node::answer_inspections() {
+  while (const std::optional<wire::Request> request = inspections_.pop()) {
+    wire::Envelope envelope;
+    wire::Reply& reply = *envelope.mutable_reply();
+    reply.set_serial(request->serial());
+    reply.set_route(request->route());
+    try {
+      *reply.mutable_data_shape() = duties_.inspect(request->inspect());
+    } catch (const std::exception& error) {
+      *reply.mutable_failure() = to_failure(error);
+    }
+    port_->send(coordinator_address_, envelope);
+  }
 }
 
 void Node::receive(wire::Envelope envelope, Payload payload) {
   const std::scoped_lock lock(mutex_);
-  const bool ends_job = envelope.has_end() || envelope.has_leave();
-  const bool is_order = ends_job || envelope.has_assignment() || envelope.has_start();
-  // Heartbeats between a job's nodes carry its generation; the coordinator's own do not.
-  if (is_order || (envelope.has_heartbeat() && envelope.generation() == 0)) coordinator_silence_.reset();
-  if (channels_) channels_->deliver(envelope, std::move(payload));
-  if (channels_ && ends_job) std::exchange(channels_, nullptr)->abort("the job was stopped");
-  if (is_order) orders_.push(std::move(envelope));
+  const bool for_this_job = channels_ && envelope.generation() == channels_->generation();
+  if (for_this_job) channels_->deliver(envelope, std::move(payload));
+  if (envelope.has_roll_call()) {
+    coordinator_silence_.reset();
+    if (for_this_job) job_silence_.reset();
+    if (!std::exchange(in_touch_, true)) log_("joined the coordinator at " + describe_address(coordinator_address_));
+  }
+  if (envelope.has_inspection() && duties_.inspect) inspections_.push(envelope.inspection());
+  // An assignment may have been meant for the process that had this address before.
+  const bool assigned = envelope.has_assignment() && envelope.assignment().instance() == self_.instance();
+  if (assigned || envelope.has_leave() || (envelope.has_end() && for_this_job)) end_job("the job was stopped");
+  if (assigned) {
+    begin_job(std::move(envelope));
+  } else if (envelope.has_leave() || (envelope.has_start() && for_this_job)) {
+    orders_.push({std::move(envelope)});
+  }
+}
+
+// With the lock held, here and in end_job. The job counts as begun at once, even if the last is still winding down.
+void Node::begin_job(wire::Envelope envelope) {
+  wire::Assignment& assignment = *envelope.mutable_assignment();
+  locate_coordinator(assignment, coordinator_address_);
+  channels_ = make_channels(*port_, envelope.generation(), assignment, assignment.node());
+  job_timeout_seconds_ = assignment.job().cluster().timeout_seconds();
+  job_silence_.reset();
+  orders_.push({std::move(envelope), channels_});
+}
+
+void Node::end_job(const std::string& reason) {
+  if (!channels_) return;
+  std::exchange(channels_, nullptr)->abort(reason);
+  orders_.push({});
 }
 
 void Node::beat() {
-  std::shared_ptr<Channels> channels;
-  bool abandoned = false;
+  std::unique_lock lock(mutex_);
+  job_silence_.add_beat();
+  coordinator_silence_.add_beat();
+  if (job_silence_.exceeds(job_timeout_seconds_)) end_job("the coordinator has fallen silent, or forgotten the job");
+  const std::shared_ptr<Channels> channels = channels_;
+  const bool redial = !channels && coordinator_silence_.exceeds(kMemberTimeoutSeconds);
+  if (redial) {
+    coordinator_silence_.reset();
+    in_touch_ = false;
+    log_(fmt::format("waiting for the coordinator at {}, which must also be able to reach {}",
+                     describe_address(coordinator_address_), describe_address(self_.address())));
+  }
+  lock.unlock();
+  // The old connection may be dead without knowing it, and holds every heartbeat since.
+  if (redial) port_->keep_only({});
+  if (channels) channels->beat();
+  announce(false);
+}
+
+void Node::announce(bool leaving) {
+  wire::Envelope envelope;
+  envelope.set_protocol(kProtocolVersion);
   {
     const std::scoped_lock lock(mutex_);
-    channels = channels_;
-    coordinator_silence_.add_beat();
-    abandoned = !fatal_error_ && coordinator_silence_.exceeds(timeout_seconds_);
-    if (abandoned) {
-      fatal_error_ =
-          fmt::format("{} heard nothing from the coordinator for {} s", name_of(identity_), timeout_seconds_);
-    }
+    self_.set_generation(channels_ ? channels_->generation() : 0);
+    self_.set_leaving(leaving);
+    *envelope.mutable_member() = self_;
   }
-  if (abandoned) leave();
-  if (channels) channels->beat();
-  wire::Envelope alive;
-  alive.set_alive(port_->address());
-  port_->send(coordinator_address_, alive);
+  port_->send(coordinator_address_, envelope);
 }
 
 }  // namespace weft

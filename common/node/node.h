@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 
+#include "common/log.h"
 #include "common/transport/channels.h"
 #include "common/transport/inbox.h"
 #include "proto/wire.pb.h"
@@ -16,43 +17,71 @@ class Role {
   virtual void run() = 0;
 };
 
-// The assignment and the channels outlive the role.
-using RoleFactory = std::function<std::unique_ptr<Role>(const wire::Assignment&, Channels&)>;
+// What makes a node a worker or a server.
+struct Duties {
+  // The assignment and the channels outlive the role.
+  std::function<std::unique_ptr<Role>(const wire::Assignment&, Channels&)> make_role;
+  // Opens and checks a job's data, perhaps while another job runs. Only workers have data.
+  std::function<plan::DataShape(const proto::Job&)> inspect;
+};
 
-// The channels of the node, or the coordinator, with this number.
-std::shared_ptr<Channels> make_channels(Port& port, uint64_t generation, const wire::Assignment& assignment, int self);
-
-// A member of a cluster, whether a thread or a process. It joins the coordinator and plays its role in each job that
-// it is given. A failure inside a job is reported to the coordinator, and ends only that job.
+// A member of a cluster, whether a thread, a child process or a process on another host. It offers itself to the
+// coordinator with every heartbeat, so either may start or restart first, and plays its role in each job that it is
+// given. A failure inside a job is reported to the coordinator, and ends only that job.
 class Node {
  public:
-  Node(Network& network, plan::Node identity, std::string coordinator_address, RoleFactory make_role);
+  // The identity's rank and threads may be unset, for the coordinator to choose.
+  Node(Network& network, const plan::Node& identity, std::string coordinator_address, Duties duties,
+       Log log = log_nothing);
+  ~Node();
 
-  // Returns when told to leave. Throws a RunError if the coordinator falls silent.
+  // Returns when told to leave. Throws an InputError if the coordinator refuses this node.
   void serve();
   // Makes serve() return. From any thread.
   void leave();
 
  private:
-  void receive(wire::Envelope envelope, Payload payload);
-  void beat();
-  // Returns the message that ended the job.
-  wire::Envelope take_part(const wire::Envelope& order);
+  // An order from the coordinator and, for an assignment, the job's channels.
+  struct Order {
+    wire::Envelope envelope;
+    std::shared_ptr<Channels> channels;
+  };
 
-  const plan::Node identity_;
+  void receive(wire::Envelope envelope, Payload payload);
+  void begin_job(wire::Envelope envelope);
+  void end_job(const std::string& reason);
+  void beat();
+  void announce(bool leaving);
+  // Returns the order that ended the job.
+  Order take_part(const wire::Assignment& assignment, Channels& channels);
+  void answer_inspections();
+
   const std::string coordinator_address_;
-  const RoleFactory make_role_;
-  Inbox<wire::Envelope> orders_;
+  const Duties duties_;
+  const Log log_;
+  Inbox<Order> orders_;
+  // An empty one ends the inspector.
+  Inbox<std::optional<wire::Request>> inspections_;
 
   std::mutex mutex_;
+  wire::Member self_;
+  // The current job's.
   std::shared_ptr<Channels> channels_;
-  Silence coordinator_silence_;
-  double timeout_seconds_;
-  std::optional<std::string> fatal_error_;
+  double job_timeout_seconds_ = 0;
+  // Since the coordinator last counted this node in that job, and since it was heard at all.
+  Silence job_silence_, coordinator_silence_;
+  bool in_touch_ = false;
 
   // Last, because their threads use the members above.
   std::unique_ptr<Port> port_;
+  std::jthread inspector_;
   std::jthread heartbeat_;
 };
+
+// The channels of the node, or the coordinator, with this number.
+std::shared_ptr<Channels> make_channels(Port& port, uint64_t generation, const wire::Assignment& assignment, int self);
+
+// Gives freed memory back to the system. Between jobs, since it makes the next allocations slow.
+void release_free_memory();
 
 }  // namespace weft

@@ -13,7 +13,7 @@ class Rehearsal {
   explicit Rehearsal(const std::vector<std::string>& names) : names_(names) {}
 
   // Returns false if the node has to wait.
-  bool attempt(int node, const Transfer& transfer) {
+  bool attempt(int node, const Cue& transfer) {
     using enum Transfer::Kind;
     const Edge& edge = transfer.edge;
     const bool outgoing = transfer.kind == kSend || transfer.kind == kReclaim;
@@ -21,11 +21,11 @@ class Rehearsal {
     if (transfer.kind == kReclaim) return held == 0;
     if (transfer.kind == kSend) {
       if (held != 0) fail(node, "has no credit to send", edge);
-      held = transfer.tensor.bytes();
+      held = transfer.bytes;
       return true;
     }
     if (held == 0) return false;
-    if (held != transfer.tensor.bytes()) fail(node, "expects another size for", edge);
+    if (held != transfer.bytes) fail(node, "expects another size for", edge);
     if (transfer.kind != kBorrow) held = 0;
     return true;
   }
@@ -43,22 +43,21 @@ class Rehearsal {
 
 }  // namespace
 
-void rehearse(const std::vector<Script>& scripts, const std::vector<std::string>& names) {
+void rehearse(const std::vector<std::vector<Cue>>& scripts, const std::vector<std::string>& names) {
   Rehearsal rehearsal(names);
   const auto nodes = static_cast<int>(scripts.size());
   std::vector<size_t> next(nodes, 0);
   for (bool progressed = true; progressed;) {
     progressed = false;
     for (int node = 0; node < nodes; ++node) {
-      for (; next[node] < scripts[node].size(); ++next[node], progressed = true) {
-        const auto* transfer = std::get_if<Transfer>(&scripts[node][next[node]]);
-        if (transfer != nullptr && !rehearsal.attempt(node, *transfer)) break;
+      for (; next[node] < scripts[node].size() && rehearsal.attempt(node, scripts[node][next[node]]); ++next[node]) {
+        progressed = true;
       }
     }
   }
   for (int node = 0; node < nodes; ++node) {
     if (next[node] == scripts[node].size()) continue;
-    rehearsal.fail(node, "would wait for ever on", std::get<Transfer>(scripts[node][next[node]]).edge);
+    rehearsal.fail(node, "would wait for ever on", scripts[node][next[node]].edge);
   }
 }
 

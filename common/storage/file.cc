@@ -1,8 +1,12 @@
 #include "common/storage/file.h"
 
+#include <absl/strings/strip.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include <array>
+#include <fstream>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -23,10 +27,45 @@ Bytes map_file(const std::filesystem::path& path) {
           std::shared_ptr<void>(mapping, [size](void* address) { munmap(address, size); })};
 }
 
-OutputFile::OutputFile(std::filesystem::path path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+std::string read_small_file(const std::filesystem::path& path, size_t limit) {
+  std::ifstream file(path, std::ios::binary);
+  std::string bytes;
+  std::array<char, 16384> block{};
+  while (file && file.read(block.data(), block.size()).gcount() > 0) {
+    bytes.append(block.data(), file.gcount());
+    if (bytes.size() > limit)
+      throw InputError("{} is too long: it may have at most {}", path.string(), format_bytes(limit));
+  }
+  if (!file.eof()) throw InputError("cannot read {}: {}", path.string(), describe_errno(errno));
+  return bytes;
+}
+
+std::string_view without_byte_order_mark(std::string_view text) { return absl::StripPrefix(text, "\xEF\xBB\xBF"); }
+
+void replace_file(const std::filesystem::path& path, std::string_view contents) {
+  const std::filesystem::path partial = path.string() + ".partial";
+  std::filesystem::remove(partial);
+  OutputFile file(partial);
+  file.append(contents);
+  file.commit_as(path);
+}
+
+void sync_folder(const std::filesystem::path& folder) {
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return;
+  fsync(descriptor);
+  close(descriptor);
+}
+
+OutputFile::OutputFile(std::filesystem::path path, int flags, unsigned permissions)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, permissions)) {
   check(descriptor_ >= 0);
 }
+
+OutputFile::OutputFile(std::filesystem::path path, unsigned permissions)
+    : OutputFile(std::move(path), O_EXCL, permissions) {}
+
+OutputFile OutputFile::reopen(std::filesystem::path path) { return {std::move(path), 0, 0666}; }
 
 OutputFile::~OutputFile() { close(descriptor_); }
 
@@ -57,11 +96,7 @@ void OutputFile::commit_as(const std::filesystem::path& destination) {
   check(fsync(descriptor_) == 0);
   check(rename(path_.c_str(), destination.c_str()) == 0);
   path_ = destination;
-  // The new name is durable only once its folder is.
-  const int folder = open(std::filesystem::absolute(destination).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
-  if (folder < 0) return;
-  fsync(folder);
-  close(folder);
+  sync_folder(std::filesystem::absolute(destination).parent_path());
 }
 
 }  // namespace weft

@@ -18,11 +18,26 @@ struct Bytes {
 // Maps a user's file into memory, or throws an InputError that names it.
 Bytes map_file(const std::filesystem::path& path);
 
+// Reads a user's file, or throws an InputError that names it, as soon as it proves longer than the limit.
+std::string read_small_file(const std::filesystem::path& path, size_t limit);
+// Editors on Windows begin UTF-8 files with one.
+std::string_view without_byte_order_mark(std::string_view text);
+
+// Files cross the network this much at a time.
+constexpr int64_t kFilePieceBytes = int64_t{2} << 20;
+
+// Durably; a crash leaves either the old contents or the new.
+void replace_file(const std::filesystem::path& path, std::string_view contents);
+// A new name is durable only once its folder is.
+void sync_folder(const std::filesystem::path& folder);
+
 // A new file, in which every failure to write is a RunError that names it.
 class OutputFile {
  public:
   // Fails if the file exists.
-  explicit OutputFile(std::filesystem::path path);
+  explicit OutputFile(std::filesystem::path path, unsigned permissions = 0666);
+  // Goes on with the file, if it exists.
+  static OutputFile reopen(std::filesystem::path path);
   ~OutputFile();
   OutputFile(const OutputFile&) = delete;
   OutputFile& operator=(const OutputFile&) = delete;
@@ -35,6 +50,7 @@ class OutputFile {
   void commit_as(const std::filesystem::path& destination);
 
  private:
+  OutputFile(std::filesystem::path path, int flags, unsigned permissions);
   void check(bool succeeded) const;
 
   std::filesystem::path path_;

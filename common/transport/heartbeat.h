@@ -9,6 +9,8 @@
 namespace weft {
 
 constexpr std::chrono::milliseconds kHeartbeatPeriod{250};
+// Outside a job, which has its own timeout.
+constexpr double kMemberTimeoutSeconds = 10;
 
 // How long a peer has been silent, counted in our own heartbeats and not by the clock: a cluster that was suspended
 // as a whole must not wake to find everyone dead.

@@ -1,125 +1,285 @@
+#include <absl/strings/str_split.h>
+#include <sodium.h>
+
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <map>
 #include <thread>
 #include <zmq_addon.hpp>
 
 #include "common/error.h"
-#include "common/transport/port.h"
-#include "proto/wire.pb.h"
+#include "common/transport/edge.h"
+#include "common/transport/shared_memory.h"
+#include "common/transport/sockets.h"
 
 namespace weft {
 namespace {
 
 namespace asio = boost::asio;
+using Frames = std::vector<zmq::message_t>;
 
-zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type) {
-  zmq::socket_t socket(context, type);
-  // Credits bound the queues. A high-water mark counts messages, not bytes, and would block or drop.
-  socket.set(zmq::sockopt::sndhwm, 0);
-  socket.set(zmq::sockopt::rcvhwm, 0);
-  // The default would wait for ever to deliver to a dead peer.
-  socket.set(zmq::sockopt::linger, 0);
-  return socket;
-}
+// A route is this mark and the identity of a connection that came in.
+constexpr char kRouteMark = '@';
 
-zmq::message_t lend(Payload payload) {
+// A port's address is "<ZeroMQ endpoint>#<shared memory beacon>#<port for unencrypted tensors>". The last two may be
+// empty or absent.
+struct Address {
+  explicit Address(const std::string& text) {
+    std::vector<std::string> parts = absl::StrSplit(text, '#');
+    parts.resize(3);
+    endpoint = parts[0];
+    beacon = parts[1];
+    if (!parts[2].empty()) plain_endpoint = endpoint.substr(0, endpoint.rfind(':') + 1) + parts[2];
+  }
+
+  std::string endpoint, beacon, plain_endpoint;
+};
+
+zmq::message_t lend(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
   using Owner = std::shared_ptr<const void>;
-  return {const_cast<std::byte*>(payload.bytes.data()), payload.bytes.size(),
-          [](void* /*data*/, void* owner) { delete static_cast<Owner*>(owner); }, new Owner(std::move(payload.owner))};
+  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
+          [](void* /*data*/, void* copy) { delete static_cast<Owner*>(copy); }, new Owner(owner)};
 }
 
-Payload adopt(zmq::message_t frame) {
-  // Small frames lie at any offset in ZeroMQ's read buffer. A copy is aligned.
-  const bool aligned = reinterpret_cast<uintptr_t>(frame.data()) % alignof(float) == 0;
-  const auto owner = aligned ? std::make_shared<zmq::message_t>(std::move(frame))
-                             : std::make_shared<zmq::message_t>(frame.data(), frame.size());
-  return {{owner->data<std::byte>(), owner->size()}, owner};
+// A frame may lie at any offset in ZeroMQ's buffers. One that is aligned is used where it is.
+Payload adopt(std::span<zmq::message_t> frames) {
+  if (frames.empty()) return {};
+  const bool usable = frames.size() == 1 && reinterpret_cast<uintptr_t>(frames[0].data()) % alignof(float) == 0;
+  size_t bytes = 0;
+  for (const zmq::message_t& frame : frames) bytes += frame.size();
+  const auto whole =
+      usable ? std::make_shared<zmq::message_t>(std::move(frames[0])) : std::make_shared<zmq::message_t>(bytes);
+  auto* to = whole->data<std::byte>();
+  for (size_t i = 0; !usable && i < frames.size(); ++i)
+    to = std::copy_n(frames[i].data<std::byte>(), frames[i].size(), to);
+  return {{whole->data<std::byte>(), bytes}, whole};
 }
+
+// A bound socket whose messages are handled on the event loop.
+class Listener {
+ public:
+  Listener(asio::io_context& loop, zmq::socket_t socket, const std::string& endpoint,
+           std::function<void(Frames&)> handle)
+      : socket_(std::move(socket)), signal_(loop), handle_(std::move(handle)) {
+    try {
+      socket_.bind(endpoint);
+    } catch (const zmq::error_t& error) {
+      throw RunError("cannot listen on {}: {}", describe_address(endpoint), error.what());
+    }
+    signal_.assign(socket_.get(zmq::sockopt::fd));
+    asio::post(loop, [this] { listen(); });
+  }
+
+  ~Listener() { signal_.release(); }
+
+  zmq::socket_t& socket() { return socket_; }
+
+  std::string port() const {
+    const std::string endpoint = socket_.get(zmq::sockopt::last_endpoint);
+    return endpoint.substr(endpoint.rfind(':') + 1);
+  }
+
+  // The descriptor signals only a change, so the socket must be emptied after every use, sending included.
+  void drain() {
+    while ((socket_.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0) {
+      Frames frames;
+      if (zmq::recv_multipart(socket_, std::back_inserter(frames), zmq::recv_flags::dontwait)) handle_(frames);
+    }
+  }
+
+ private:
+  void listen() {
+    drain();
+    signal_.async_wait(asio::posix::descriptor_base::wait_read, [this](boost::system::error_code error) {
+      if (!error) listen();
+    });
+  }
+
+  zmq::socket_t socket_;
+  asio::posix::stream_descriptor signal_;
+  std::function<void(Frames&)> handle_;
+};
 
 // Receives on one ROUTER, and sends on two DEALERs for each peer: one for tensors and one for the rest.
 // ZeroMQ's sockets are not thread-safe, so only the port's own thread touches them.
 class SocketPort final : public Port {
  public:
-  SocketPort(std::string address, Receiver receiver) : address_(std::move(address)), receiver_(std::move(receiver)) {
-    try {
-      inbox_.bind(address_);
-    } catch (const zmq::error_t& error) {
-      throw RunError("cannot listen on {}: {}", address_, error.what());
+  SocketPort(const std::string& endpoint, std::optional<TcpSettings> tcp, Receiver receiver)
+      : tcp_(std::move(tcp)), receiver_(std::move(receiver)) {
+    zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
+    if (tcp_) {
+      // Before anything listens: with no handler, CURVE admits anyone who knows the listener's public key.
+      gatekeeper_.emplace(loop_, make_socket(context_, zmq::socket_type::rep), "inproc://zeromq.zap.01",
+                          [this](Frames& request) { admit_or_refuse(request); });
+      router.set(zmq::sockopt::zap_domain, "weft");
+      router.set(zmq::sockopt::curve_server, true);
+      router.set(zmq::sockopt::curve_secretkey, tcp_->secret.listener.secret_key);
     }
-    inbox_signal_.assign(inbox_.get(zmq::sockopt::fd));
-    asio::post(loop_, [this] { receive_all(); });
+    inbox_.emplace(loop_, std::move(router), endpoint, [this](Frames& frames) { receive(frames, false); });
+    if (tcp_ && tcp_->plain_tensors) listen_for_plain_tensors();
+    address_ = fmt::format("{}#{}#{}", tcp_ ? advertised_endpoint() : endpoint, shared_.beacon(),
+                           plain_inbox_ ? plain_inbox_->port() : "");
     thread_ = std::jthread([this] { loop_.run(); });
   }
 
   ~SocketPort() override {
-    loop_.stop();
-    thread_.join();
-    inbox_signal_.release();
+    asio::post(loop_, [this] {
+      // Time for a last word, such as a node's goodbye, to cross a network.
+      constexpr int kLingerMilliseconds = 500;
+      for (auto& [key, socket] : outboxes_) socket.set(zmq::sockopt::linger, tcp_ ? kLingerMilliseconds : 0);
+      loop_.stop();
+    });
   }
 
   const std::string& address() const override { return address_; }
 
   void send(const std::string& address, const wire::Envelope& envelope, Payload payload) override {
-    asio::post(loop_, [this, address, header = envelope.SerializeAsString(), payload = std::move(payload)]() mutable {
-      const bool has_payload = !payload.bytes.empty();
-      zmq::socket_t& socket = outbox(address, has_payload);
-      socket.send(zmq::buffer(header), has_payload ? zmq::send_flags::sndmore : zmq::send_flags::none);
-      if (has_payload) socket.send(lend(std::move(payload)), zmq::send_flags::none);
+    std::string header = envelope.SerializeAsString();
+    // Stored weights pass only once, and slots for them would add up to the whole model.
+    if (envelope.has_tensor() && envelope.tensor().traffic() != static_cast<uint32_t>(Traffic::kStoredWeight)) {
+      if (const auto place = shared_.put(Address(address).beacon, envelope.tensor(), payload)) {
+        wire::Envelope pointer = envelope;
+        *pointer.mutable_shared() = *place;
+        header = pointer.SerializeAsString();
+        payload = {};
+      }
+    }
+    asio::post(loop_, [this, address, header = std::move(header), payload = std::move(payload)] {
+      address.starts_with(kRouteMark) ? answer(address, header) : dial_and_send(address, header, payload);
+    });
+  }
+
+  void keep_only(std::set<std::string> addresses) override {
+    shared_.clear();
+    asio::post(loop_, [this, addresses = std::move(addresses)] {
+      std::erase_if(outboxes_, [&](const auto& outbox) { return !addresses.contains(outbox.first.first); });
     });
   }
 
  private:
-  zmq::socket_t& outbox(const std::string& address, bool for_tensors) {
-    zmq::socket_t& socket = outboxes_[{address, for_tensors}];
-    if (!socket) {
-      socket = make_socket(context_, zmq::socket_type::dealer);
-      socket.connect(address);
+  void listen_for_plain_tensors() {
+    zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
+    router.set(zmq::sockopt::zap_domain, "weft");
+    router.set(zmq::sockopt::plain_server, 1);
+    plain_inbox_.emplace(loop_, std::move(router), Endpoint{tcp_->listen.resolve(), 0}.address(),
+                         [this](Frames& frames) { receive(frames, true); });
+  }
+
+  std::string advertised_endpoint() const {
+    const Endpoint& told = tcp_->advertise;
+    return fmt::format("tcp://{}:{}", told.host.empty() ? tcp_->listen.resolve() : told.host,
+                       told.port == 0 ? inbox_->port() : std::to_string(told.port));
+  }
+
+  // ZeroMQ's authentication protocol: {version, id, domain, address, identity, mechanism, credentials...} is answered
+  // by {version, id, status, reason, user, metadata}.
+  void admit_or_refuse(const Frames& request) {
+    const std::string& expected =
+        request.at(5).to_string_view() == "CURVE" ? tcp_->secret.dialler.public_key : tcp_->secret.plain_password;
+    const zmq::message_t& given = request.back();
+    const bool admitted =
+        given.size() == expected.size() && sodium_memcmp(given.data(), expected.data(), given.size()) == 0;
+    const std::array<std::string_view, 6> reply{"1.0", request[1].to_string_view(), admitted ? "200" : "400", "", "",
+                                                ""};
+    for (size_t i = 0; i < reply.size(); ++i) {
+      gatekeeper_->socket().send(zmq::buffer(reply[i]),
+                                 i + 1 < reply.size() ? zmq::send_flags::sndmore : zmq::send_flags::none);
     }
+  }
+
+  // The frames are the connection's identity, the envelope, and any payload.
+  void receive(Frames& frames, bool unencrypted) {
+    wire::Envelope envelope;
+    if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view())) return;
+    if (unencrypted && (!envelope.has_tensor() || envelope.has_shared())) return;
+    if (envelope.has_request()) envelope.mutable_request()->set_route(kRouteMark + frames[0].to_string());
+    std::optional<Payload> payload =
+        envelope.has_shared() ? shared_.get(envelope.shared()) : adopt(std::span(frames).subspan(2));
+    if (payload) receiver_(std::move(envelope), std::move(*payload));
+  }
+
+  void answer(const std::string& route, const std::string& header) {
+    inbox_->socket().send(zmq::buffer(std::string_view(route).substr(1)), zmq::send_flags::sndmore);
+    inbox_->socket().send(zmq::buffer(header), zmq::send_flags::none);
+    inbox_->drain();
+  }
+
+  void dial_and_send(const std::string& address, const std::string& header, const Payload& payload) {
+    std::span<const std::byte> rest = payload.bytes;
+    zmq::socket_t& socket = outboxes_[{address, !rest.empty()}];
+    try {
+      if (!socket) socket = dial(Address(address), !rest.empty());
+    } catch (const zmq::error_t&) {
+      // An address that cannot be dialled is a peer that is never heard from, which its heartbeat shows.
+      outboxes_.erase({address, !rest.empty()});
+      return;
+    }
+    const auto flags = [&] {
+      return rest.empty() ? zmq::send_flags::dontwait : zmq::send_flags::dontwait | zmq::send_flags::sndmore;
+    };
+    bool accepted = socket.send(zmq::buffer(header), flags()).has_value();
+    while (accepted && !rest.empty()) {
+      const auto frame = rest.first(std::min(rest.size(), kMaxFrameBytes));
+      rest = rest.subspan(frame.size());
+      accepted = socket.send(lend(frame, payload.owner), flags()).has_value();
+    }
+  }
+
+  zmq::socket_t dial(const Address& address, bool for_tensors) {
+    zmq::socket_t socket = make_socket(context_, zmq::socket_type::dealer);
+    const bool plain = for_tensors && plain_inbox_ && !address.plain_endpoint.empty();
+    if (plain) {
+      socket.set(zmq::sockopt::plain_username, "weft");
+      socket.set(zmq::sockopt::plain_password, tcp_->secret.plain_password);
+    } else if (tcp_) {
+      dial_with(tcp_->secret, socket);
+    }
+    socket.connect(plain ? address.plain_endpoint : address.endpoint);
     return socket;
   }
 
-  // The descriptor signals only a change, so the socket must be emptied before waiting on it again.
-  void receive_all() {
-    while ((inbox_.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0) {
-      std::vector<zmq::message_t> frames;  // the sender's identity, the envelope and perhaps a payload
-      if (!zmq::recv_multipart(inbox_, std::back_inserter(frames), zmq::recv_flags::dontwait)) break;
-      wire::Envelope envelope;
-      if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view())) continue;
-      receiver_(std::move(envelope), frames.size() > 2 ? adopt(std::move(frames[2])) : Payload{});
-    }
-    inbox_signal_.async_wait(asio::posix::descriptor_base::wait_read, [this](boost::system::error_code error) {
-      if (!error) receive_all();
-    });
-  }
-
+  const std::optional<TcpSettings> tcp_;
+  const Receiver receiver_;
   std::string address_;
-  Receiver receiver_;
+  SharedMemory shared_;
   zmq::context_t context_;
-  zmq::socket_t inbox_ = make_socket(context_, zmq::socket_type::router);
-  std::map<std::pair<std::string, bool>, zmq::socket_t> outboxes_;
   asio::io_context loop_{1};
-  asio::posix::stream_descriptor inbox_signal_{loop_};
+  std::optional<Listener> gatekeeper_, inbox_, plain_inbox_;
+  // By address, and whether it is for tensors.
+  std::map<std::pair<std::string, bool>, zmq::socket_t> outboxes_;
   std::jthread thread_;
 };
 
 class SocketNetwork final : public Network {
  public:
-  explicit SocketNetwork(std::string folder) : folder_(std::move(folder)) {}
+  SocketNetwork(std::string folder, std::optional<TcpSettings> tcp)
+      : folder_(std::move(folder)), tcp_(std::move(tcp)) {}
 
   std::unique_ptr<Port> open(const std::string& name, Receiver receiver) override {
-    return std::make_unique<SocketPort>(fmt::format("ipc://{}/{}", folder_, name), std::move(receiver));
+    const std::string endpoint = tcp_ ? Endpoint{tcp_->listen.resolve(), tcp_->listen.port}.address()
+                                      : fmt::format("ipc://{}/{}", folder_, name);
+    return std::make_unique<SocketPort>(endpoint, tcp_, std::move(receiver));
   }
 
  private:
   std::string folder_;
+  std::optional<TcpSettings> tcp_;
 };
 
 }  // namespace
 
+std::string describe_address(const std::string& address) {
+  const std::string endpoint = Address(address).endpoint;
+  const size_t scheme = endpoint.find("://");
+  return scheme == std::string::npos ? endpoint : endpoint.substr(scheme + 3);
+}
+
 std::unique_ptr<Network> make_socket_network(const std::string& folder) {
-  return std::make_unique<SocketNetwork>(folder);
+  return std::make_unique<SocketNetwork>(folder, std::nullopt);
+}
+
+std::unique_ptr<Network> make_tcp_network(TcpSettings settings) {
+  return std::make_unique<SocketNetwork>("", std::move(settings));
 }
 
 }  // namespace weft

@@ -53,17 +53,30 @@ Trained train_on_threads(const std::string& job, const std::vector<std::string>&
                          const DeviceFactory& make_device) {
   const Scratch scratch;
   PlannedJob planned({.job = job, .settings = settings});
-  RunFolder folder(scratch / "run", planned.file.job(), planned.plan);
-  const Outcome outcome = start_threads(planned.plan, planned.data, make_device)
-                              ->coordinator()
-                              .run({planned.file.job(), planned.plan, planned.initial_weights, folder, [](auto&) {}});
+  const proto::Job& settled = planned.file.job();
+  RunFolder folder(scratch / "run", settled, planned.planning.plan);
+  const auto cluster = start_threads({planned.planning.plan, planned.data, std::nullopt, make_device});
+  const Team team = cluster->coordinator().await_team(settled.cluster().workers(), settled.cluster().servers(), 60);
+  const Outcome outcome =
+      cluster->coordinator().run({settled, planned.planning.plan, planned.initial_weights, folder, [](auto&) {}}, team);
   return read_run(scratch / "run", outcome.bytes_sent);
 }
 
-Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings) {
+bool eventually(const std::function<bool()>& condition) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (condition()) return true;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return false;
+}
+
+Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,
+                           std::optional<int> threads) {
   const Scratch scratch;
   std::vector<std::string> arguments{"train", job, "--processes", "--json", "--out", scratch / "run"};
   for (const std::string& setting : settings) arguments.insert(arguments.end(), {"--set", setting});
+  if (threads) arguments.insert(arguments.end(), {"--threads", std::to_string(*threads)});
   Weft weft(arguments);
   if (weft.wait() != 0) throw std::runtime_error(weft.errors());
   const auto sent = nlohmann::json::parse(weft.output()).at("bytes_sent");

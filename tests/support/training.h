@@ -26,6 +26,9 @@ class Weft {
   bool running_ = true;
 };
 
+// Whether the condition comes true within half a minute.
+bool eventually(const std::function<bool()>& condition);
+
 struct Trained {
   NamedValues weights;
   std::vector<nlohmann::json> metrics;
@@ -37,7 +40,8 @@ struct Trained {
 // `settings` are as for --set. The first runs inside this process, and the second through the real program.
 Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
                          const DeviceFactory& make_device = make_cpu_device);
-Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings);
+Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,
+                           std::optional<int> threads = std::nullopt);
 
 // How far a run's change to the weights is from the reference's, relative to that change: the worst over the
 // parameters. The loss can look healthy while training is wrong, so this is what "the same answer" is judged by.

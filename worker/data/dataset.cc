@@ -1,5 +1,8 @@
 #include "worker/data/dataset.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <cmath>
 
 #include "common/host.h"
@@ -30,15 +33,24 @@ std::vector<int32_t> read_labels(const Array& array) {
   return labels;
 }
 
-Dataset read_files(const proto::Source& source, const std::filesystem::path& root, float scale) {
+uint64_t digest_of(const Array& array) {
+  const std::string form = fmt::format("{} {} {} {}", to_string(array.shape), static_cast<int>(array.type),
+                                       array.big_endian, array.column_major);
+  return XXH3_64bits_withSeed(array.bytes.view.data(), array.bytes.view.size(), XXH3_64bits(form.data(), form.size()));
+}
+
+Dataset read_files(const proto::Source& source, const FindFile& find, float scale, plan::DataShape& shape) {
   const proto::ArrayFiles& files = source.has_idx() ? source.idx() : source.npy();
   const auto read = [&](const char* field, const std::string& name) {
     require_field(files, field, "this source", fmt::format(R"("{}.{}")", field, source.has_idx() ? "idx" : "npy"));
     return blaming(files, field, [&] {
-      Array array = source.has_idx() ? read_idx(root / name) : read_npy(root / name);
+      Array array = source.has_idx() ? read_idx(find(name)) : read_npy(find(name));
       if (array.shape.empty() || element_count(array.shape) == 0) {
         throw InputError("{} holds no samples: its shape is {}", array.source, to_string(array.shape));
       }
+      plan::DataShape::File& file = *shape.add_files();
+      file.set_name(name);
+      file.set_digest(digest_of(array));
       return array;
     });
   };
@@ -56,7 +68,7 @@ Dataset read_files(const proto::Source& source, const std::filesystem::path& roo
   }
   data.label_shape = labels.shape;
   data.labels = blaming(files, "labels", [&] { return read_labels(labels); });
-  data.label_source = labels.source;
+
   return data;
 }
 
@@ -72,8 +84,7 @@ Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std
                               : job.batch_size() * std::clamp<int64_t>(batches_that_fit, 1, kDefaultBatches);
   Dataset data{.inputs = {.source = "the random data", .shape = with_batch(samples, to_shape(source.shape()))},
                .scale = scale,
-               .label_shape = with_batch(samples, to_shape(source.label_shape())),
-               .label_source = "the random data"};
+               .label_shape = with_batch(samples, to_shape(source.label_shape()))};
   if (std::max(data.inputs.shape.size(), data.label_shape.size()) > kMaxRank ||
       (element_count(data.inputs.shape) + element_count(data.label_shape)) * sizeof(float) > usable_memory()) {
     throw FieldError(source, "", "random data of shape {} has more than {} dimensions or does not fit in memory",
@@ -91,54 +102,51 @@ Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std
   return data;
 }
 
-JobData read_job_data(const proto::Job& job, const std::filesystem::path& root) {
-  const auto read = [&](const proto::Source& source, const std::string& split) {
-    require_choice(source, "kind", split);
-    const auto scale = static_cast<float>(job.data().scale());
-    return source.has_random() ? draw(job, source.random(), split, scale) : read_files(source, root, scale);
-  };
-  JobData data{.train = read(job.data().train(), "train")};
-  if (!job.data().has_test()) return data;
-  const Dataset& test = data.test.emplace(read(job.data().test(), "test"));
-  if (sample_shape(test.inputs.shape) != sample_shape(data.train.inputs.shape) ||
-      test.labels_per_sample() != data.train.labels_per_sample()) {
-    throw FieldError(job.data(), "test",
-                     "the test data is {} with labels {}, but the training data is {} with labels {}",
-                     to_string(test.inputs.shape), to_string(test.label_shape), to_string(data.train.inputs.shape),
-                     to_string(data.train.label_shape));
-  }
-  return data;
+void note_highest_label(const Dataset& data, const std::string& file, plan::DataShape& shape) {
+  const auto highest = std::ranges::max_element(data.labels);
+  if (shape.has_highest_label() && shape.highest_label().value() >= *highest) return;
+  shape.mutable_highest_label()->set_file(file);
+  shape.mutable_highest_label()->set_sample((highest - data.labels.begin()) / data.labels_per_sample());
+  shape.mutable_highest_label()->set_value(*highest);
 }
 
 }  // namespace
 
-plan::DataShape JobData::shape() const {
-  plan::DataShape shape;
+JobData read_job_data(const proto::Job& job, const FindFile& find) {
+  JobData data;
+  plan::DataShape& shape = data.shape;
+  const auto read = [&](const proto::Source& source, const std::string& split) {
+    require_choice(source, "kind", split);
+    const auto scale = static_cast<float>(job.data().scale());
+    Dataset samples =
+        source.has_random() ? draw(job, source.random(), split, scale) : read_files(source, find, scale, shape);
+    note_highest_label(samples, source.has_random() ? samples.inputs.source : shape.files().rbegin()->name(), shape);
+    return samples;
+  };
+  const Dataset& train = data.train = read(job.data().train(), "train");
   shape.mutable_input_shape()->Assign(train.inputs.shape.begin() + 1, train.inputs.shape.end());
   shape.mutable_label_shape()->Assign(train.label_shape.begin() + 1, train.label_shape.end());
   shape.set_train_samples(train.samples());
-  shape.set_test_samples(test ? test->samples() : 0);
-  return shape;
+  if (!job.data().has_test()) return data;
+
+  const Dataset& test = data.test.emplace(read(job.data().test(), "test"));
+  if (sample_shape(test.inputs.shape) != sample_shape(train.inputs.shape) ||
+      test.labels_per_sample() != train.labels_per_sample()) {
+    throw FieldError(job.data(), "test",
+                     "the test data is {} with labels {}, but the training data is {} with labels {}",
+                     to_string(test.inputs.shape), to_string(test.label_shape), to_string(train.inputs.shape),
+                     to_string(train.label_shape));
+  }
+  shape.set_test_samples(test.samples());
+  return data;
 }
 
-void JobData::check_labels(int64_t classes, const std::string& reader) const {
-  for (const Dataset* data : {&train, test ? &*test : nullptr}) {
-    if (data == nullptr) continue;
-    const auto bad = std::ranges::find_if(data->labels, [&](int32_t label) { return label >= classes; });
-    if (bad == data->labels.end()) continue;
-    throw InputError("{}: sample {} has the label {}, but {} has {} classes, numbered 0 to {}", data->label_source,
-                     (bad - data->labels.begin()) / data->labels_per_sample(), *bad, reader, classes, classes - 1);
+void check_same_data(const plan::DataShape& own, const plan::DataShape& planned) {
+  for (int i = 0; i < own.files_size(); ++i) {
+    if (own.files(i).digest() == planned.files().at(i).digest()) continue;
+    throw InputError("its {} differs from the one that the job was planned on; every worker needs the same data",
+                     own.files(i).name());
   }
-}
-
-std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
-  std::string settings = fmt::format("{} {} {}", job.seed(), job.batch_size(), job.data().SerializeAsString());
-  const std::scoped_lock lock(mutex_);
-  if (!last_ || settings != last_settings_) {
-    last_ = std::make_shared<JobData>(read_job_data(job, root_));
-    last_settings_ = std::move(settings);
-  }
-  return last_;
 }
 
 }  // namespace weft

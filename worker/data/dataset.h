@@ -1,7 +1,5 @@
 #pragma once
 
-#include <filesystem>
-#include <mutex>
 #include <optional>
 
 #include "common/storage/array.h"
@@ -18,7 +16,6 @@ struct Dataset {
   // [samples, ...]
   Shape label_shape;
   std::vector<int32_t> labels;
-  std::string label_source;
 
   int64_t samples() const { return inputs.shape[0]; }
   int64_t sample_size() const { return element_count(inputs.shape) / samples(); }
@@ -28,27 +25,16 @@ struct Dataset {
 struct JobData {
   Dataset train;
   std::optional<Dataset> test;
-
-  plan::DataShape shape() const;
-  // Throws an InputError that names the first label that is `classes` or more. `reader` is the loss that reads them.
-  void check_labels(int64_t classes, const std::string& reader) const;
+  plan::DataShape shape;
 };
 
-// Opens jobs' data under one folder. It keeps the last that it opened, so the threads of a process share one copy.
-class DataFolder {
- public:
-  explicit DataFolder(std::filesystem::path root) : root_(std::move(root)) {}
+// Turns a name from a job into the path to open, or throws an InputError.
+using FindFile = std::function<std::filesystem::path(const std::string& name)>;
 
-  const std::filesystem::path& root() const { return root_; }
+// Throws a FieldError for whatever is wrong in a source or in its files.
+JobData read_job_data(const proto::Job& job, const FindFile& find);
 
-  // From any thread. Throws a FieldError for whatever is wrong in a source or in its files.
-  std::shared_ptr<const JobData> open(const proto::Job& job);
-
- private:
-  std::filesystem::path root_;
-  std::mutex mutex_;
-  std::string last_settings_;
-  std::shared_ptr<const JobData> last_;
-};
+// Throws an InputError that names the first file in which this node's data differs from the plan's.
+void check_same_data(const plan::DataShape& own, const plan::DataShape& planned);
 
 }  // namespace weft

@@ -63,7 +63,7 @@ struct Scope {
 
 class GraphBuilder {
  public:
-  GraphBuilder(const proto::Job& job, const plan::DataShape& data) : job_(job) {
+  GraphBuilder(const proto::Job& job, const plan::DataShape& data) : job_(job), highest_label_(data.highest_label()) {
     // A batch larger than the data would leave the last workers with nothing.
     const int64_t batch = std::min(job.batch_size(), data.train_samples());
     graph_.inputs = {with_batch(batch, to_shape(data.input_shape()))};
@@ -129,6 +129,12 @@ class GraphBuilder {
     for (const int input : inputs) request.inputs.push_back(graph_.output_of(input));
     layer.definition = define_layer(request);
     check_sizes(request, layer.definition);
+    if (const auto& loss = layer.definition.loss; loss && highest_label_.value() >= loss->classes) {
+      throw FieldError(config, "",
+                       R"({}: sample {} has the label {}, but the input of "{}" has {} classes, numbered 0 to {})",
+                       highest_label_.file(), highest_label_.sample(), highest_label_.value(), layer.name,
+                       loss->classes, loss->classes - 1);
+    }
     // A sequential's partition is for the layers inside that have it.
     if (config.has_partition() && requested_sharding(layer) == nullptr) {
       throw FieldError(config, "partition", "{} cannot be partitioned by {}, only by BATCH", request.title,
@@ -215,6 +221,7 @@ class GraphBuilder {
   }
 
   const proto::Job& job_;
+  const plan::DataShape::Label& highest_label_;
   Graph graph_;
   std::map<std::string, int> by_name_;
   std::map<int, const proto::Layer*> unread_;

@@ -10,7 +10,9 @@ namespace weft {
 namespace {
 
 // In numbers. About 1 MiB is where ZeroMQ is fastest, and lets the first chunks travel while backward goes on.
-constexpr int64_t kLargestChunk = int64_t{1} << 18;
+constexpr int64_t kUsualChunk = int64_t{1} << 18;
+// A model of more than 4 GiB has larger chunks instead, or planning it would take minutes.
+constexpr int64_t kMostChunks = 4096;
 // Below this, a second message costs more than a second owner saves.
 constexpr int64_t kSmallestChunk = 1024;
 // Pieces and chunks begin on a cache line.
@@ -48,6 +50,10 @@ void assign_owners(plan::Plan& plan) {
   std::iota(servers.begin(), servers.end(), worker_count(plan));
   fill_buckets(plan, !servers.empty());
 
+  int64_t total = 0;
+  for (const plan::Bucket& bucket : plan.buckets()) total += bucket.size();
+  const int64_t largest = std::max(kUsualChunk, total / kMostChunks);
+
   std::vector<int64_t> load(plan.nodes_size(), 0);
   // By the first piece that each overlaps, and pieces are in forward order.
   std::multimap<int, plan::Chunk> chunks;
@@ -55,7 +61,7 @@ void assign_owners(plan::Plan& plan) {
     const plan::Bucket& bucket = plan.buckets(index);
     const std::vector<int> owners =
         servers.empty() ? std::vector(bucket.users().begin(), bucket.users().end()) : servers;
-    const int64_t count = round_up(ceil_div(bucket.size(), kLargestChunk), std::ssize(owners));
+    const int64_t count = round_up(ceil_div(bucket.size(), largest), std::ssize(owners));
     const int64_t size = std::max(kSmallestChunk, round_up(ceil_div(bucket.size(), count), kAlignment));
     for (int64_t begin = 0; begin < bucket.size(); begin += size) {
       plan::Chunk chunk;

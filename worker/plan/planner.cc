@@ -8,18 +8,17 @@ namespace {
 
 constexpr uint32_t kPlanFormatVersion = 1;
 
-void add_nodes(plan::Plan& plan, plan::Node::Role role, int count, int threads) {
+void add_nodes(plan::Plan& plan, plan::Node::Role role, int count) {
   for (int rank = 0; rank < count; ++rank) {
     plan::Node& node = *plan.add_nodes();
     node.set_role(role);
     node.set_rank(rank);
-    node.set_threads(threads);
   }
 }
 
 }  // namespace
 
-plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data, int threads) {
+plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data) {
   plan::Plan plan;
   plan.set_format_version(kPlanFormatVersion);
   plan.set_seed(job.seed());
@@ -28,9 +27,8 @@ plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::Data
   *plan.mutable_updater() = job.updater();
   *plan.mutable_data() = data;
   plan.set_sends_initial_weights(job.has_init());
-  add_nodes(plan, plan::Node::WORKER, job.cluster().workers(), threads);
-  // A server's updates overlap the workers' backward pass, so a team of its own would only take cores from them.
-  add_nodes(plan, plan::Node::SERVER, job.cluster().servers(), 1);
+  add_nodes(plan, plan::Node::WORKER, job.cluster().workers());
+  add_nodes(plan, plan::Node::SERVER, job.cluster().servers());
 
   wire_parts(graph, choose_divisions(graph, job.cluster()), job.cluster(), plan);
   assign_owners(plan);

@@ -4,7 +4,7 @@
 
 namespace weft {
 
-// Decides who holds what. A pure function of its arguments; `threads` is for each worker.
-plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data, int threads);
+// Decides who holds what. A pure function of its arguments. The nodes' threads are left to the coordinator.
+plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data);
 
 }  // namespace weft

@@ -8,6 +8,8 @@
 namespace weft {
 namespace {
 
+constexpr int kMostParts = 500'000;
+
 // One of the plan's values, and where it is.
 struct Fragment {
   int worker;
@@ -59,6 +61,12 @@ class Wiring {
 
  private:
   plan::Part& add_part(int worker) {
+    if (plan_.parts_size() == kMostParts) {
+      throw InputError(
+          "the plan has more than {} parts, counting each layer and connection on each worker; use fewer "
+          "workers, layers or changes of partition",
+          kMostParts);
+    }
     plan::Part& part = *plan_.add_parts();
     part.set_worker(worker);
     part.set_layer(layer_);

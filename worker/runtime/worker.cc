@@ -23,9 +23,7 @@ class Worker final : public Role {
         scripts_(graph_, plan_, assignment.node(), machine_.arena()),
         publish_(scripts_.shard().publish_script(), machine_),
         totals_(scripts_.losses().size()) {
-    if (data_->shape().SerializeAsString() != plan_.data().SerializeAsString()) {
-      throw InputError("its data under {} has another shape than the coordinator's", folder.root().string());
-    }
+    check_same_data(data_->shape, plan_.data());
     if (assignment.job().data().shuffle()) shuffle_seed_ = plan_.seed();
     for (const auto& kind : step_kinds(plan_)) {
       programs_.try_emplace(kind, scripts_.write(kind.first, kind.second), machine_);
@@ -132,11 +130,13 @@ class Worker final : public Role {
 
 }  // namespace
 
-RoleFactory worker_role(DataFolder& folder, DeviceFactory make_device) {
-  return [&folder, make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
+Duties worker_duties(DataFolder& folder, DeviceFactory make_device) {
+  const auto make_role = [&folder, make_device = std::move(make_device)](const wire::Assignment& assignment,
+                                                                         Channels& channels) {
     return std::make_unique<Worker>(assignment, channels, folder,
                                     make_device(assignment.plan().nodes(assignment.node()).threads()));
   };
+  return {make_role, [&folder](const proto::Job& job) { return folder.open(job)->shape; }};
 }
 
 }  // namespace weft

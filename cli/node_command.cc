@@ -1,0 +1,103 @@
+#include "cli/node_command.h"
+
+#include <malloc.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "cli/planning.h"
+#include "cli/signal_watch.h"
+#include "common/device/cpu/cpu_device.h"
+#include "common/transport/client.h"
+#include "server/job_service.h"
+#include "server/parameter_server.h"
+#include "worker/runtime/worker.h"
+
+namespace weft {
+namespace {
+
+plan::Node identity_from(plan::Node::Role role, const NodeOptions& options) {
+  plan::Node identity;
+  identity.set_role(role);
+  if (options.rank) identity.set_rank(*options.rank);
+  if (options.threads) identity.set_threads(*options.threads);
+  return identity;
+}
+
+// Waits for the coordinator, which also shows whether it takes this node's secret and version. Returns false if a
+// signal comes first.
+bool greet(const Endpoint& coordinator, const Secret& secret) {
+  std::atomic<bool> stopped = false;
+  const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { stopped = true; });
+  Client client(coordinator, secret);
+  wire::Request hello;
+  hello.mutable_hello();
+  constexpr double kSecondsATry = 2;
+  constexpr int kTriesANotice = 15;
+  for (int attempt = 0; !stopped; ++attempt) {
+    if (client.try_ask(hello, kSecondsATry)) return true;
+    if (attempt % kTriesANotice == 0) log_to_standard_error("waiting for the coordinator at " + coordinator.text());
+  }
+  return false;
+}
+
+}  // namespace
+
+void keep_freed_memory() {
+  // NOLINTBEGIN(concurrency-mt-unsafe): there is one thread so far.
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+  // NOLINTEND(concurrency-mt-unsafe)
+}
+
+Duties duties_of(const plan::Node& node, DataFolder& data, const DeviceFactory& make_device) {
+  return node.role() == plan::Node::WORKER ? worker_duties(data, make_device) : server_duties(make_device);
+}
+
+void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& secret) {
+  keep_freed_memory();
+  const Endpoint coordinator = Endpoint::parse(options.join, {"", kUsualPort});
+  DataFolder data(options.data, DataFolder::Reach::kInside);
+  if (!greet(coordinator, secret)) return;
+
+  const std::string nearest = coordinator.local_address_towards();
+  const Endpoint listen = Endpoint::parse(options.listen, {nearest});
+  const Endpoint advertise =
+      Endpoint::parse(options.advertise, {listen.host == "0.0.0.0" ? nearest : listen.resolve()});
+  const auto network = make_tcp_network({secret, listen, advertise, options.plain_tensors});
+  const plan::Node identity = identity_from(role, options);
+  Node node(*network, identity, coordinator.address(), duties_of(identity, data, make_cpu_device),
+            log_to_standard_error);
+  const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { node.leave(); });
+  node.serve();
+}
+
+void run_child_node(plan::Node::Role role, const NodeOptions& options, int parent) {
+  // Die with the parent, however it ends; and leave Ctrl-C, which reaches the whole group, to the parent.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) return;
+  prctl(PR_SET_NAME, "weft");
+  std::signal(SIGINT, SIG_IGN);
+  keep_freed_memory();
+
+  DataFolder data(options.data, DataFolder::Reach::kAnywhere);
+  const auto network = make_socket_network(std::filesystem::path(describe_address(options.join)).parent_path());
+  const plan::Node identity = identity_from(role, options);
+  Node(*network, identity, options.join, duties_of(identity, data, make_cpu_device)).serve();
+}
+
+void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state) {
+  const auto plan_job = [](const proto::Job& job, const plan::DataShape& data, const Team& team) {
+    const Planning planning(job, data);
+    planning.check_memory(team);
+    return planning.plan;
+  };
+  const auto network = make_tcp_network(settings);
+  JobService service(*network, state, plan_job, log_to_standard_error);
+  const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { service.stop(); });
+  log_to_standard_error("listening on " + describe_address(service.address()));
+  service.serve();
+}
+
+}  // namespace weft

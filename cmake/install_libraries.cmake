@@ -1,0 +1,13 @@
+# Runs at install time. Copies every library that `program` loads, except the C library's, to lib/weft, so that it
+# runs where nothing else is installed. CMake's own RUNTIME_DEPENDENCIES takes conda's "$ORIGIN/." paths as conflicts.
+execute_process(COMMAND ldd ${program} OUTPUT_VARIABLE loaded COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL "=> /[^\n]* \\(0x" entries "${loaded}")
+foreach(entry IN LISTS entries)
+  string(REGEX REPLACE "^=> (.*) \\(0x$" "\\1" library "${entry}")
+  if(NOT library MATCHES "/(ld-linux[^/]*|libc|libm|libdl|libpthread|librt)\\.so[.0-9]*$")
+    file(INSTALL "${library}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/weft" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
+  endif()
+endforeach()
+
+# conda's compiler adds its own environment to the search path, which means nothing on another machine.
+file(RPATH_SET FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/weft" NEW_RPATH "$ORIGIN/../lib/weft")

@@ -1,0 +1,70 @@
+# A Weft cluster on one host: docker compose up --detach --wait --scale worker=3. See docs/cluster.md.
+name: weft
+
+x-common: &common
+  image: weft:cpu
+  pull_policy: never
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  environment:
+    WEFT_COORDINATOR: coordinator:7070
+    WEFT_SECRET_FILE: /var/lib/weft/secret/cluster.secret
+  logging:
+    options: { max-size: 10m, max-file: "3" }
+
+x-data: &data ${WEFT_DATA:-./data}:/data:ro
+
+x-node: &node
+  <<: *common
+  # With WEFT_IPC=host, nodes pass tensors through shared memory: faster, but less isolated from the host.
+  ipc: ${WEFT_IPC:-private}
+  volumes: [*data, "secret:/var/lib/weft/secret:ro"]
+  depends_on:
+    coordinator: { condition: service_healthy }
+  healthcheck:
+    test: [CMD, weft, health, --node]
+    interval: 3s
+    retries: 10
+
+services:
+  coordinator:
+    <<: *common
+    build: { context: ., dockerfile: deploy/Dockerfile, target: cpu }
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        test -e "$$WEFT_SECRET_FILE" || weft keygen "$$WEFT_SECRET_FILE"
+        exec weft coordinator --listen 0.0.0.0:7070 --state /var/lib/weft/state
+    # Docker's published ports pass the host's firewall, so this one is for the host alone.
+    ports: ["127.0.0.1:${WEFT_PORT:-7070}:7070"]
+    volumes: [*data, "secret:/var/lib/weft/secret", "state:/var/lib/weft/state"]
+    healthcheck:
+      test: [CMD, weft, health]
+      interval: 3s
+      retries: 10
+
+  server:
+    <<: *node
+    command: [server, --join, "coordinator:7070"]
+
+  worker:
+    <<: *node
+    command: [worker, --join, "coordinator:7070", --data, /data]
+    deploy: { replicas: 2 }
+
+  gpu-worker:
+    <<: *node
+    profiles: [gpu]
+    image: weft:cuda
+    build: { context: ., dockerfile: deploy/Dockerfile, target: cuda }
+    command: [worker, --join, "coordinator:7070", --data, /data, --device, "cuda:0"]
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]
+
+volumes:
+  secret:
+  state:

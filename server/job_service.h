@@ -1,0 +1,53 @@
+#pragma once
+
+#include "server/coordinator.h"
+#include "server/job_store.h"
+
+namespace weft {
+
+// A lasting cluster's coordinator: takes jobs into a durable queue, and runs them one at a time on the nodes that are
+// there. The oldest job whose nodes are present goes first.
+class JobService {
+ public:
+  // Checks the job against its data and its team, and plans it. It may throw.
+  using Planner = std::function<plan::Plan(const proto::Job&, const plan::DataShape&, const Team&)>;
+
+  JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log);
+
+  const std::string& address() const { return coordinator_.address(); }
+
+  // Returns after stop(). A job that is running then starts again with the next coordinator.
+  void serve();
+  // From any thread.
+  void stop();
+
+ private:
+  struct Turn {
+    uint64_t id;
+    Team team;
+  };
+
+  void requeue_interrupted_jobs();
+  std::optional<Turn> next_turn();
+  void run(const Turn& turn);
+  void finish(uint64_t id, const std::optional<wire::Failure>& failure);
+  void note(uint64_t id, const std::string& text);
+
+  wire::Reply answer(const wire::Request& request);
+  void cancel(wire::JobRecord& record);
+
+  const Planner planner_;
+  const Log log_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  JobStore store_;
+  // Of the running job.
+  bool cancelled_ = false;
+  bool stopping_ = false;
+
+  // Last, because its threads call answer.
+  Coordinator coordinator_;
+};
+
+}  // namespace weft

@@ -1,0 +1,101 @@
+#include "server/roster.h"
+
+#include <fmt/format.h>
+
+#include "common/plan_queries.h"
+#include "common/transport/port.h"
+
+namespace weft {
+namespace {
+
+// A member that has missed this much is not given a new job, although it is not yet taken as lost.
+constexpr double kSecondsToBeDoubted = 2;
+
+int default_threads(const wire::Member& member, const Team& team) {
+  const auto workers_beside = std::ranges::count_if(team.members, [&](const wire::Member& other) {
+    return other.node().role() == plan::Node::WORKER && other.machine() == member.machine();
+  });
+  // A server's updates overlap the workers' backward pass, so beside them a team of its own would only take their
+  // cores.
+  if (member.node().role() == plan::Node::SERVER) return workers_beside > 0 ? 1 : member.cores();
+  return std::max(1, std::min(member.cores(), member.machine_cores() / static_cast<int>(workers_beside)));
+}
+
+}  // namespace
+
+int Team::count(plan::Node::Role role) const {
+  return static_cast<int>(std::ranges::count(members, role, [](const auto& member) { return member.node().role(); }));
+}
+
+std::string describe_member(const wire::Member& member) {
+  if (!member.address().starts_with("tcp://")) return name_of(member.node());
+  return fmt::format("{} ({}, {})", name_of(member.node()), member.host_name(), describe_address(member.address()));
+}
+
+bool Roster::hear(const wire::Member& member) {
+  for (Entry& entry : entries_) {
+    if (entry.member.instance() == member.instance()) {
+      entry = {member, {}};
+      return false;
+    }
+    // A process that has restarted on the same port.
+    if (describe_address(entry.member.address()) == describe_address(member.address())) entry.member.set_leaving(true);
+  }
+  if (!member.leaving()) entries_.push_back({member, {}});
+  return !member.leaving();
+}
+
+std::vector<wire::Member> Roster::beat(const std::set<std::string>& engaged) {
+  std::vector<wire::Member> gone;
+  std::erase_if(entries_, [&](const Entry& entry) {
+    const bool lost = entry.silence.exceeds(kMemberTimeoutSeconds) && !engaged.contains(entry.member.address());
+    if (lost || entry.member.leaving()) gone.push_back(entry.member);
+    return lost || entry.member.leaving();
+  });
+  for (Entry& entry : entries_) entry.silence.add_beat();
+  return gone;
+}
+
+std::vector<wire::Member> Roster::all() const {
+  std::vector<wire::Member> members;
+  for (const Entry& entry : entries_) {
+    if (!entry.member.leaving()) members.push_back(entry.member);
+  }
+  return members;
+}
+
+Team Roster::choose(std::optional<int> workers, std::optional<int> servers) const {
+  Team team;
+  choose_role(plan::Node::WORKER, workers, team);
+  choose_role(plan::Node::SERVER, servers, team);
+  for (wire::Member& member : team.members) {
+    if (!member.node().has_threads()) member.mutable_node()->set_threads(default_threads(member, team));
+  }
+  return team;
+}
+
+void Roster::choose_role(plan::Node::Role role, std::optional<int> wanted, Team& team) const {
+  std::map<int, const wire::Member*> pinned;
+  std::list<const wire::Member*> free;
+  for (const auto& [member, silence] : entries_) {
+    if (member.node().role() != role || member.leaving() || silence.exceeds(kSecondsToBeDoubted)) continue;
+    // Of two that pin one rank, the newer is likely the older's replacement.
+    member.node().has_rank() ? void(pinned[member.node().rank()] = &member) : free.push_back(&member);
+  }
+  const int present = static_cast<int>(pinned.size() + free.size());
+  for (int rank = 0; rank < wanted.value_or(std::max(present, role == plan::Node::WORKER ? 1 : 0)); ++rank) {
+    wire::Member chosen;
+    const bool found = pinned.contains(rank) || !free.empty();
+    if (pinned.contains(rank)) {
+      chosen = *pinned.at(rank);
+    } else if (found) {
+      chosen = *free.front();
+      free.pop_front();
+    }
+    chosen.mutable_node()->set_role(role);
+    chosen.mutable_node()->set_rank(rank);
+    found ? team.members.push_back(chosen) : team.missing.push_back(name_of(chosen.node()));
+  }
+}
+
+}  // namespace weft

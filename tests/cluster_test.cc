@@ -1,0 +1,386 @@
+// A lasting cluster on loopback, through the real program.
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <google/protobuf/json/json.h>
+
+#include <csignal>
+#include <list>
+
+#include "common/error.h"
+#include "common/job/job_file.h"
+#include "common/transport/client.h"
+#include "tests/support/training.h"
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+using Words = std::vector<std::string>;
+
+struct Result {
+  int status;
+  std::string output, errors;
+};
+
+class Cluster : public testing::Test {
+ protected:
+  Cluster() {
+    EXPECT_EQ(Weft({"keygen", secret}).wait(), 0);
+    fs::copy(in_source("tests/reference"), data);
+  }
+
+  // Returns the address that it reports.
+  static std::string await_listening(const Weft& listener) {
+    constexpr std::string_view kMark = "listening on ";
+    EXPECT_TRUE(eventually([&] { return listener.errors().find(kMark) != std::string::npos; })) << listener.errors();
+    const std::string rest = listener.errors().substr(listener.errors().find(kMark) + kMark.size());
+    return rest.substr(0, rest.find('\n'));
+  }
+
+  void start_coordinator() {
+    coordinator.emplace(
+        Words{"coordinator", "--listen", address, "--state", scratch / "state", "--secret-file", secret});
+    address = await_listening(*coordinator);
+  }
+
+  Weft& start_node(const char* role, const std::string& folder) {
+    return nodes.emplace_back(
+        Words{role, "--join", address, "--data", folder, "--threads", "1", "--secret-file", secret});
+  }
+
+  void await_members(size_t count) {
+    ASSERT_TRUE(eventually([&] { return status({}).at("nodes").size() == count; }));
+  }
+
+  // Two workers and a server.
+  void start() {
+    start_coordinator();
+    for (const char* role : {"worker", "worker", "server"}) start_node(role, data);
+    await_members(3);
+  }
+
+  Result ask(Words words, const std::string& secret_file = "") const {
+    words.insert(words.end(), {"--to", address, "--secret-file", secret_file.empty() ? secret : secret_file});
+    Weft client(words);
+    const int exit_status = client.wait();
+    return {exit_status, client.output(), client.errors()};
+  }
+
+  nlohmann::json status(const Words& id) const {
+    Words words{"status", "--json"};
+    words.insert(words.end(), id.begin(), id.end());
+    return nlohmann::json::parse(ask(words).output);
+  }
+
+  // Returns its id.
+  std::string submit(const std::string& setting) const {
+    const Result result = ask({"submit", job, "--set", setting});
+    EXPECT_EQ(result.status, 0) << result.errors;
+    return result.output.substr(0, result.output.find('\n'));
+  }
+
+  std::string start_endless_job() const {
+    const std::string id = submit("steps: 1000000000 cluster { timeout_seconds: 2 }");
+    EXPECT_TRUE(eventually([&] { return status({id}).at("step") > 0; }));
+    return id;
+  }
+
+  void await_state(const std::string& id, const char* state) const {
+    EXPECT_TRUE(eventually([&] { return status({id}).at("state") == state; })) << status({id});
+  }
+
+  void expect_single_node_model(const std::string& folder) const {
+    EXPECT_EQ(read_weights(folder + "/model.safetensors"),
+              train_on_processes(job, {"cluster { workers: 2 servers: 1 }"}, /*threads=*/1).weights);
+  }
+
+  void expect_refusal(const Words& words, const std::string& message) const {
+    const Result result = ask(words);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_THAT(result.errors, HasSubstr(message));
+  }
+
+  Scratch scratch;
+  const std::string secret = scratch / "cluster.secret";
+  const std::string data = scratch / "data";
+  const std::string job = data + "/net.pbtxt";
+  std::string address = "127.0.0.1:0";
+  std::optional<Weft> coordinator;
+  std::list<Weft> nodes;
+};
+
+TEST_F(Cluster, AJobInEachFormTrainsAndIsFetchedWhole) {
+  start();
+  const proto::Job parsed = JobFile::read(job).job();
+  std::string json;
+  ASSERT_TRUE(google::protobuf::json::MessageToJsonString(parsed, &json).ok());
+  int id = 0;
+  for (const std::string& file :
+       {job, scratch.write("data/a.pb", parsed.SerializeAsString()), scratch.write("data/a.json", json)}) {
+    const Result result = ask({"submit", file, "--wait"});
+    ASSERT_EQ(result.status, 0) << result.errors;
+    EXPECT_EQ(result.output, fmt::format("{}\n", ++id));
+    EXPECT_THAT(result.errors, HasSubstr("6/6  loss"));
+    const std::string out = scratch / std::to_string(id);
+    ASSERT_EQ(ask({"fetch", std::to_string(id), "--out", out}).status, 0);
+    expect_single_node_model(out);
+    EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 4);
+  }
+  EXPECT_THAT(ask({"logs", "1"}).output,
+              testing::ContainsRegex("queued\n.*training for 6 steps.*Test accuracy.*done\n"));
+  EXPECT_THAT(ask({"status"}).output, testing::ContainsRegex("3 +net +done +6/6"));
+  EXPECT_EQ(ask({"health", "--node"}).status, 0);
+  expect_refusal({"fetch", "1", "--out", scratch / "1"}, "already holds");
+  expect_refusal({"logs", "9"}, "there is no job 9");
+}
+
+TEST_F(Cluster, LargeWeightsGoUpAndComeBackExactly) {
+  start();
+  const std::string wide = in_source("bench/jobs/mlp.pbtxt");
+  ASSERT_EQ(Weft({"train", wide, "--set", "steps: 1", "--out", scratch / "first"}).wait(), 0);
+  ASSERT_EQ(ask({"submit", wide, "--set", "steps: 0", "--init", scratch / "first/model.safetensors", "--wait"}).status,
+            0);
+  ASSERT_EQ(ask({"fetch", "1", "--out", scratch / "back"}).status, 0);
+  EXPECT_TRUE(read_file(scratch / "back/model.safetensors") == read_file(scratch / "first/model.safetensors"));
+}
+
+TEST_F(Cluster, TrainListensUntilItsNodesHaveJoinedAndThenDismissesThem) {
+  Weft train({"train", job, "--workers", "2", "--servers", "1", "--threads", "1", "--listen", address, "--out",
+              scratch / "run", "--secret-file", secret});
+  address = await_listening(train);
+  start_node("worker", data);
+  ASSERT_TRUE(eventually([&] { return train.errors().find("server 0 to join") != std::string::npos; }));
+  expect_refusal({"status"}, "that is a `weft train`");
+  start_node("server", data);
+  ASSERT_EQ(train.wait(), 0) << train.errors();
+  for (Weft& node : nodes) EXPECT_EQ(node.wait(), 0) << node.errors();
+  expect_single_node_model(scratch / "run");
+}
+
+TEST_F(Cluster, WithoutTheSecretNothingJoinsReadsSubmitsOrCancels) {
+  start();
+  const std::string id = start_endless_job();
+  const std::string other = scratch / "other.secret";
+  ASSERT_EQ(Weft({"keygen", other}).wait(), 0);
+  const std::string why = "its cluster secret is not the one in " + other;
+  for (const Words& words :
+       {Words{"status"}, {"submit", job}, {"logs", id}, {"cancel", id}, {"fetch", id, "--out", scratch / "x"}}) {
+    const Result result = ask(words, other);
+    EXPECT_EQ(result.status, 2);
+    EXPECT_THAT(result.errors, HasSubstr(why));
+    EXPECT_EQ(result.output, "");
+  }
+  Weft stranger({"worker", "--join", address, "--secret-file", other});
+  EXPECT_EQ(stranger.wait(), 2);
+  EXPECT_THAT(stranger.errors(), HasSubstr(why));
+
+  // The listener's public key is not enough.
+  Secret partial = Secret::read(secret);
+  partial.dialler = Secret::read(other).dialler;
+  wire::Request cancel;
+  cancel.set_cancel(1);
+  Client client(Endpoint::parse(address, {}), partial);
+  EXPECT_THAT([&] { client.ask(cancel); }, ThrowsMessage<InputError>(HasSubstr("refused the connection")));
+
+  EXPECT_EQ(status({}).at("nodes").size(), 3);
+  EXPECT_EQ(status({}).at("jobs").size(), 1);
+  EXPECT_EQ(status({id}).at("state"), "running");
+}
+
+TEST_F(Cluster, ASecretIsPrivateNeverOverwrittenAndSurvivesCopyAndPaste) {
+  EXPECT_EQ(fs::status(secret).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+  std::string text = read_file(secret);
+  EXPECT_EQ(Weft({"keygen", secret}).wait(), 2);
+  EXPECT_EQ(read_file(secret), text);
+  text.pop_back();
+  EXPECT_EQ(Secret::read(scratch.write("pasted", "\xEF\xBB\xBF " + text + "\r\n\r\n")).dialler.secret_key,
+            Secret::read(secret).dialler.secret_key);
+  EXPECT_THROW(Secret::read(scratch.write("short", text.substr(0, text.size() - 2))), InputError);
+  EXPECT_THROW(Secret::read(scratch.write("empty", "")), InputError);
+}
+
+TEST_F(Cluster, AnotherProtocolVersionIsRefusedByName) {
+  start_coordinator();
+  Client client(Endpoint::parse(address, {}), Secret::read(secret), 99);
+  wire::Request hello;
+  hello.mutable_hello();
+  EXPECT_THAT([&] { client.ask(hello); },
+              ThrowsMessage<InputError>(HasSubstr("protocol version 99, but the coordinator speaks version 1")));
+}
+
+TEST_F(Cluster, DifferentDataUnderOnePathIsRefusedByNameUntilItIsMended) {
+  start();
+  fs::copy(data, scratch / "stale");
+  std::string inputs = read_file(data + "/inputs.npy");
+  inputs[inputs.size() - 4] ^= 1;
+  scratch.write("stale/inputs.npy", inputs);
+  start_node("worker", scratch / "stale");
+  await_members(4);
+  const Result result = ask({"submit", job, "--wait"});
+  EXPECT_EQ(result.status, 2);
+  EXPECT_THAT(result.errors, testing::ContainsRegex(R"(worker 2 \(.*\) failed: its inputs.npy differs)"));
+  scratch.write("stale/inputs.npy", read_file(data + "/inputs.npy"));
+  EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
+}
+
+TEST_F(Cluster, AJobReadsOnlyUnderTheDataFolderAndAClientOnlyItsRunsFiles) {
+  start();
+  fs::copy(data + "/inputs.npy", scratch / "private.npy");
+  fs::create_symlink(scratch / "private.npy", data + "/link.npy");
+  for (const std::string& path :
+       Words{scratch / "private.npy", "../private.npy", "link.npy", "../absent.npy", "absent/../link.npy"}) {
+    const Result result =
+        ask({"submit", job, "--set", fmt::format(R"(data {{ train {{ npy {{ inputs: "{}" }} }} }})", path)});
+    EXPECT_EQ(result.status, 2) << path;
+    EXPECT_THAT(result.errors,
+                HasSubstr(path == "absent/../link.npy" ? "No such file" : "outside this node's data folder"));
+  }
+
+  // A client of one's own skips the command's checks.
+  Client client(Endpoint::parse(address, {}), Secret::read(secret));
+  wire::Request request;
+  *request.mutable_submit()->mutable_job() = JobFile::read(job).job();
+  request.mutable_submit()->mutable_job()->mutable_init()->set_file(data + "/start.safetensors");
+  EXPECT_THAT([&] { client.ask(request); }, ThrowsMessage<InputError>(HasSubstr("no weights were uploaded")));
+  ASSERT_EQ(ask({"submit", job, "--wait"}).status, 0);
+  request.mutable_read()->set_job(1);
+  request.mutable_read()->set_file("../../../../cluster.secret");
+  EXPECT_THAT([&] { client.ask(request); }, ThrowsMessage<InputError>(HasSubstr("has no file")));
+}
+
+TEST_F(Cluster, AWrongJobIsRefusedBeforeItIsQueued) {
+  start();
+  expect_refusal({"submit", job, "--set", "stpes: 1"}, "--set:1:1: Job has no field");
+  expect_refusal({"submit", job, "--set", R"(net { layer { name: "fc2" dense { units: 2 } } })"},
+                 "net.pbtxt:24:3: labels.npy: sample");
+  expect_refusal({"submit", job, "--set", R"(data { test { npy { labels: "absent.npy" } } })"},
+                 "absent.npy: No such file");
+  expect_refusal({"submit", job, "--init", data + "/updaters.safetensors"}, "has no tensor");
+  EXPECT_TRUE(status({}).at("jobs").empty());
+}
+
+TEST_F(Cluster, AJobThatFailsFailsAlone) {
+  start();
+  const std::string diverging = submit("updater { learning_rate: 1e30 sgd { weight_decay: 1 } }");
+  const std::string huge =
+      submit(R"(init { skip: ["fc1", "fc2"] } net { layer { name: "fc1" dense { units: 4000000000 } } })");
+  EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
+  EXPECT_THAT(status({diverging}).at("error").get<std::string>(), HasSubstr("NaN or infinite"));
+  EXPECT_THAT(status({huge}).at("error").get<std::string>(), HasSubstr("the job needs"));
+  EXPECT_EQ(ask({"fetch", diverging, "--out", scratch / "failed"}).status, 1);
+  EXPECT_TRUE(fs::exists(scratch / "failed/metrics.jsonl"));
+}
+
+TEST_F(Cluster, JobsCanBeCancelledAndOneThatLacksNodesLetsOthersPass) {
+  start();
+  const std::string waiting = submit("cluster { workers: 4 }");
+  const std::string running = start_endless_job();
+  EXPECT_EQ(status({waiting}).at("waiting_for"), "worker 2, worker 3");
+  EXPECT_EQ(ask({"fetch", running, "--out", scratch / "early"}).status, 1);
+  for (const std::string& id : {waiting, running}) {
+    EXPECT_EQ(ask({"cancel", id}).status, 0);
+    EXPECT_EQ(status({id}).at("state"), "cancelled");
+  }
+  EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
+}
+
+TEST_F(Cluster, ALostNodeIsNamedAndTheRestGoOn) {
+  start();
+  for (const auto& [signal, fate] : {std::pair(SIGKILL, "was silent for 2 s"), std::pair(SIGTERM, "stopped")}) {
+    const std::string id = start_endless_job();
+    Weft& victim = signal == SIGKILL ? nodes.front() : nodes.back();
+    kill(victim.pid(), signal);
+    await_state(id, "failed");
+    EXPECT_THAT(status({id}).at("error").get<std::string>(),
+                testing::AllOf(HasSubstr(signal == SIGKILL ? "worker" : "server 0"), HasSubstr(fate)));
+  }
+  EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
+}
+
+TEST_F(Cluster, AKilledCoordinatorComesBackWithItsQueueItsHistoryAndItsNodes) {
+  start();
+  ASSERT_EQ(ask({"submit", job, "--wait"}).status, 0);
+  const std::string running = start_endless_job();
+  const std::string queued = submit("cluster { workers: 2 servers: 1 }");
+  Weft second({"coordinator", "--listen", "127.0.0.1:0", "--state", scratch / "state", "--secret-file", secret});
+  EXPECT_EQ(second.wait(), 2);
+  EXPECT_THAT(second.errors(), HasSubstr("another coordinator is using"));
+
+  coordinator.reset();
+  start_node("server", data);  // before there is a coordinator to join
+  start_coordinator();
+  await_members(4);
+  EXPECT_TRUE(eventually([&] { return status({running}).at("step") > 0; }));
+  EXPECT_EQ(ask({"cancel", running}).status, 0);
+  await_state(queued, "done");
+  for (const std::string& id : {std::string("1"), queued}) {
+    ASSERT_EQ(ask({"fetch", id, "--out", scratch / id}).status, 0);
+    expect_single_node_model(scratch / id);
+  }
+}
+
+TEST_F(Cluster, AStateFolderOfFormatOneOpensAndALaterOneIsRefused) {
+  fs::copy(in_source("tests/stored/state_1"), scratch / "state", fs::copy_options::recursive);
+  start();
+  await_state("2", "done");
+  for (const char* id : {"1", "2"}) {
+    ASSERT_EQ(ask({"fetch", id, "--out", scratch / id}).status, 0);
+    const NamedValues start = read_weights(data + "/start.safetensors");
+    EXPECT_LT(update_error(start, read_weights(data + "/smooth.safetensors"),
+                           read_weights(scratch / id + "/model.safetensors")),
+              kSmoothTolerance);
+  }
+  coordinator.reset();
+  scratch.write("state/jobs/1/record.pbtxt", "format_version: 2 novelty: 1");
+  Weft refusing({"coordinator", "--listen", address, "--state", scratch / "state", "--secret-file", secret});
+  EXPECT_EQ(refusing.wait(), 2);
+  EXPECT_THAT(refusing.errors(), HasSubstr("format version 2, from a later release"));
+}
+
+struct Footprint {
+  int64_t resident_kilobytes, open_files, threads, mappings;
+
+  explicit Footprint(int pid) {
+    const auto entries = [&](const char* name) {
+      return std::distance(fs::directory_iterator(fmt::format("/proc/{}/{}", pid, name)), {});
+    };
+    const std::string facts = read_file(fmt::format("/proc/{}/status", pid));
+    resident_kilobytes = std::stoll(facts.substr(facts.find("RssAnon:") + 8));
+    open_files = entries("fd");
+    threads = entries("task");
+    mappings = std::ranges::count(read_file(fmt::format("/proc/{}/maps", pid)), '\n');
+  }
+};
+
+TEST_F(Cluster, AHundredJobsLeaveNoNodeLarger) {
+  start();
+  const auto run_jobs = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      if (i % 10 == 3) submit("updater { learning_rate: 1e30 sgd { weight_decay: 1 } }");
+      if (i % 10 == 6) ask({"cancel", start_endless_job()});
+      if (i % 10 != 3 && i % 10 != 6) submit(fmt::format("seed: {}", i));
+    }
+    ASSERT_EQ(ask({"submit", job, "--wait"}).status, 0);
+  };
+  std::vector<int> processes{coordinator->pid()};
+  for (const Weft& node : nodes) processes.push_back(node.pid());
+  run_jobs(10);
+  const std::vector<Footprint> before(processes.begin(), processes.end());
+  run_jobs(100);
+  for (size_t i = 0; i < processes.size(); ++i) {
+    // Connections close a moment after their job ends.
+    EXPECT_TRUE(eventually([&] { return Footprint(processes[i]).open_files <= before[i].open_files; })) << i;
+    const Footprint after(processes[i]);
+    std::cout << fmt::format("process {}: {} to {} kB, {} to {} files\n", i, before[i].resident_kilobytes,
+                             after.resident_kilobytes, before[i].open_files, after.open_files);
+    EXPECT_LE(after.threads, before[i].threads) << i;
+    // The history and the heap's fragments move these a little; one leaked arena or socket a job would move them far.
+    EXPECT_LT(after.resident_kilobytes, before[i].resident_kilobytes + 1024) << i;
+    EXPECT_LT(after.mappings, before[i].mappings + 20) << i;
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,6 @@
+channels:
+  - conda-forge
+dependencies:
+  - docker-cli=29
+  - docker-compose=5
+  - docker-buildx

@@ -1,0 +1,64 @@
+#include "worker/data/data_folder.h"
+
+#include <sys/stat.h>
+
+#include "common/error.h"
+
+namespace weft {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The time of the last change of status, unlike that of the last write, cannot be set back by a copy.
+std::string version_of(const fs::path& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) return "";
+  return fmt::format("{} {} {} {}.{}", facts.st_dev, facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
+                     facts.st_ctim.tv_nsec);
+}
+
+}  // namespace
+
+DataFolder::DataFolder(fs::path root, Reach reach) : root_(std::move(root)), reach_(reach) {
+  std::error_code error;
+  if (reach_ == Reach::kInside && !fs::is_directory(root_, error))
+    throw InputError("--data {} is not a folder", root_.string());
+}
+
+fs::path DataFolder::find(const std::string& name) const {
+  fs::path path = root_ / name;
+  if (reach_ == Reach::kAnywhere) return path;
+  std::error_code error;
+  const fs::path root = fs::canonical(root_);
+  // With links followed. The same words whether or not the file exists, so that they reveal nothing.
+  const fs::path real = fs::weakly_canonical(fs::absolute(path), error);
+  if (error || name.find('\0') != std::string::npos || std::ranges::mismatch(root, real).in1 != root.end()) {
+    throw InputError("{:?} is outside this node's data folder, {}; a cluster's jobs may read only under it", name,
+                     root.string());
+  }
+  // Opening a pipe would wait for ever.
+  if (fs::is_other(path, error)) throw InputError("{} is not a plain file", path.string());
+  return path;
+}
+
+std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
+  std::string settings = job.data().SerializeAsString();
+  if (job.data().train().has_random() || job.data().test().has_random()) {
+    settings += fmt::format(" {} {}", job.seed(), job.batch_size());
+  }
+  const std::scoped_lock lock(mutex_);
+  const auto unchanged = [](const auto& file) { return version_of(file.first) == file.second; };
+  if (last_ && settings == last_settings_ && std::ranges::all_of(last_versions_, unchanged)) return last_;
+
+  last_.reset();
+  last_versions_.clear();
+  last_settings_ = std::move(settings);
+  last_ = std::make_shared<JobData>(read_job_data(job, [&](const std::string& name) {
+    fs::path path = find(name);
+    last_versions_[path] = version_of(path);
+    return path;
+  }));
+  return last_;
+}
+
+}  // namespace weft
