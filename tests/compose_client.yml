@@ -3,4 +3,3 @@ channels:
 dependencies:
   - docker-cli=29
   - docker-compose=5
-  - docker-buildx

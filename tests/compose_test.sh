@@ -23,10 +23,8 @@ mount -t tmpfs tmpfs /run
 export PATH=$tools/compose/bin:$tools/engine/usr/sbin:$tools/engine/usr/bin:$PATH
 export DOCKER_HOST=unix:///run/docker.sock DOCKER_CONFIG=$work/client WEFT_DATA=$work/data
 mkdir -p "$DOCKER_CONFIG/cli-plugins"
-for plugin in compose buildx; do
-  ln -s "$(find "$tools/compose" -type f -executable -name "docker-$plugin" -print -quit)" "$DOCKER_CONFIG/cli-plugins/"
-done
-echo '{}' >"$work/daemon.json"
+ln -s "$tools/compose/bin/docker-compose" "$DOCKER_CONFIG/cli-plugins/"
+echo "{\"deprecated-key-path\": \"$work/key.json\"}" >"$work/daemon.json"
 dockerd --config-file "$work/daemon.json" --data-root "$work/engine" >"$work/engine.log" 2>&1 &
 engine=$!
 finish() {
