@@ -17,9 +17,7 @@ x-data: &data ${WEFT_DATA:-./data}:/data:ro
 
 x-node: &node
   <<: *common
-  # With WEFT_IPC=host, nodes pass tensors through shared memory: faster, but less isolated from the host.
-  ipc: ${WEFT_IPC:-private}
-  volumes: [*data, "secret:/var/lib/weft/secret:ro"]
+  volumes: [*data, "secret:/var/lib/weft/secret:ro", "tensors:/run/weft"]
   depends_on:
     coordinator: { condition: service_healthy }
   healthcheck:
@@ -47,11 +45,11 @@ services:
 
   server:
     <<: *node
-    command: [server, --join, "coordinator:7070"]
+    command: [server, --join, "coordinator:7070", --shared-folder, /run/weft]
 
   worker:
     <<: *node
-    command: [worker, --join, "coordinator:7070", --data, /data]
+    command: [worker, --join, "coordinator:7070", --shared-folder, /run/weft, --data, /data]
     deploy: { replicas: 2 }
 
   gpu-worker:
@@ -59,7 +57,7 @@ services:
     profiles: [gpu]
     image: weft:cuda
     build: { context: ., dockerfile: deploy/Dockerfile, target: cuda }
-    command: [worker, --join, "coordinator:7070", --data, /data, --device, "cuda:0"]
+    command: [worker, --join, "coordinator:7070", --shared-folder, /run/weft, --data, /data, --device, "cuda:0"]
     deploy:
       resources:
         reservations:
@@ -68,3 +66,6 @@ services:
 volumes:
   secret:
   state:
+  # Memory that the nodes share, so that tensors need not cross the network.
+  tensors:
+    driver_opts: { type: tmpfs, device: tmpfs, o: "uid=10001,gid=10001,mode=0700" }

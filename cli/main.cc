@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 
@@ -113,6 +115,10 @@ class CommandLine {
         ->type_name("HOST:PORT");
     add_secret_option(command);
     add_plain_tensors_flag(command);
+    command
+        .add_option("--shared-folder", node_.shared_folder, "A tmpfs through which containers of one host pass tensors")
+        ->check(CLI::ExistingDirectory)
+        ->type_name("DIR");
     // How --processes starts its children; not for users.
     command.add_option("--child-of", parent_)->group("");
   }
@@ -234,6 +240,11 @@ int main(int argc, char** argv) {
   // A closed pipe or a file size limit should be an error from the write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  // Each peer takes about six descriptors, and the usual soft limit is 1024.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
   try {
     return weft::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {

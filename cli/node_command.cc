@@ -65,7 +65,7 @@ void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& s
   const Endpoint listen = Endpoint::parse(options.listen, {nearest});
   const Endpoint advertise =
       Endpoint::parse(options.advertise, {listen.host == "0.0.0.0" ? nearest : listen.resolve()});
-  const auto network = make_tcp_network({secret, listen, advertise, options.plain_tensors});
+  const auto network = make_tcp_network({secret, listen, advertise, options.plain_tensors, options.shared_folder});
   const plan::Node identity = identity_from(role, options);
   Node node(*network, identity, coordinator.address(), duties_of(identity, data, make_cpu_device),
             log_to_standard_error);

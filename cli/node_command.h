@@ -11,6 +11,7 @@ struct NodeOptions {
   std::optional<int> rank, threads;
   std::filesystem::path data = ".";
   bool plain_tensors = false;
+  std::filesystem::path shared_folder;
 };
 
 // ZeroMQ allocates every frame that it receives. Unless freed frames are kept, each costs its page faults again.

@@ -37,7 +37,7 @@ RunFolder::RunFolder(fs::path path, const proto::Job& job, const plan::Plan& pla
   try {
     // Of two runs started together, only the one that creates this goes on.
     metrics_ = std::make_unique<OutputFile>(path_ / kMetrics);
-    OutputFile(path_ / kJob).append(to_text(job));
+    replace_file(path_ / kJob, to_text(job));
     model_ = std::make_unique<SafetensorsWriter>(model_path(), tensors);
   } catch (const RunError& failure) {
     if (metrics_) remove_own_files();
@@ -54,7 +54,7 @@ void RunFolder::remove_own_files() const {
   for (const char* name : {kPlan, kJob, kMetrics}) fs::remove(path_ / name, ignored);
 }
 
-void RunFolder::save_plan(const plan::Plan& plan) { OutputFile(path_ / kPlan).append(to_text(plan)); }
+void RunFolder::save_plan(const plan::Plan& plan) { replace_file(path_ / kPlan, to_text(plan)); }
 
 fs::path RunFolder::model_path() const { return path_ / kModel; }
 
@@ -70,6 +70,7 @@ void RunFolder::append(const std::vector<StepResult>& steps) {
 }
 
 void RunFolder::commit_model() {
+  metrics_->sync();
   model_->commit();
   begun_ = true;
 }
@@ -78,6 +79,7 @@ void RunFolder::append(const TestResult& test) {
   metrics_->append(fmt::format(R"({{"split": "test", "step": {}, "loss": {}, "accuracy": {}, "samples": {}}})"
                                "\n",
                                test.step(), static_cast<float>(test.loss()), test.accuracy(), test.samples()));
+  metrics_->sync();
 }
 
 }  // namespace weft

@@ -70,6 +70,7 @@ matches_single_node() { # FOLDER WORKERS
 expect "the cluster starts healthy" docker compose up --detach --wait
 expect "no container runs as root" test "$(docker compose exec -T worker id -u)" = 10001
 expect "the port is published on loopback only" test "$(docker compose port coordinator 7070)" = 127.0.0.1:7070
+expect "the three nodes share memory" test "$(docker compose exec -T worker ls /run/weft | wc -l)" = 3
 
 id=$(docker compose exec -T coordinator weft submit net.pbtxt --wait) || expect "a job from inside trains" false
 expect "and can be fetched there" docker compose exec -T coordinator weft fetch "$id" --out /tmp/run

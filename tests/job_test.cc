@@ -79,6 +79,7 @@ TEST_F(Jobs, MistakesAreLocatedAndExplained) {
       {"kernel: 3", "kernel: [3, 3, 3]", "5:43: kernel has 3 numbers"},
       {"layer { softmax_loss {} }", "", "4:1: the net has no loss"},
       {R"("job")", R"("\033[2J")", "1:1: the job's name must be one line"},
+      {"classes: 3", "classes: 3 samples: 100000000", "3:16: random data of shape [100000000, 2, 6, 6] has more"},
       {"steps: 2", "", "1:1: the job needs one of: steps, epochs"},
       {"steps: 2", "steps: 2 epochs: 1", R"(Field "epochs" is specified along with field "steps")"},
       {"batch_size: 4", "batch_size: -4", "1:13: batch_size is -4, but must be at least 1"},

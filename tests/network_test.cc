@@ -91,11 +91,12 @@ class Wire : public testing::Test {
   }
 
   Secret secret() const { return Secret::read(scratch / "secret"); }
-  static std::unique_ptr<Port> open(Secret keys, bool plain, Receiver receiver) {
-    return make_tcp_network({std::move(keys), {"127.0.0.1"}, {}, plain})->open("", std::move(receiver));
+  std::unique_ptr<Port> open(Secret keys, bool plain, Receiver receiver) const {
+    return make_tcp_network({std::move(keys), {"127.0.0.1"}, {}, plain, shared_folder})->open("", std::move(receiver));
   }
 
   Scratch scratch;
+  std::filesystem::path shared_folder;
   const std::string mark = std::string(64, 'w');
   std::string tensor = std::string(100'000, 'w');
 };
@@ -117,6 +118,16 @@ TEST_F(Wire, TensorsGoThroughSharedMemoryOnlyIfThereIsAny) {
   for (const std::string& beacon : {std::string("2000000000.1"), own.substr(0, own.find('.')) + ".1"}) {
     EXPECT_GT(send(false, false, beacon).size(), tensor.size());
   }
+}
+
+TEST_F(Wire, ASharedFolderCarriesTensorsAndKeepsOnlyLivePortsFiles) {
+  shared_folder = scratch / "shared";
+  std::filesystem::create_directory(shared_folder);
+  scratch.write("shared/1.weft-segment", "left by a killed process");
+  scratch.write("shared/notes.txt", "someone else's");
+  EXPECT_LT(send(false, false, std::nullopt).size(), 2000);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(shared_folder), {}), 1);
+  EXPECT_TRUE(std::filesystem::exists(shared_folder / "notes.txt"));
 }
 
 TEST_F(Wire, ATensorLargerThanAFrameArrivesWhole) {

@@ -164,7 +164,7 @@ void Node::beat() {
   if (redial) {
     coordinator_silence_.reset();
     in_touch_ = false;
-    log_(fmt::format("waiting for the coordinator at {}, which must also be able to reach {}",
+    log_(fmt::format("waiting for the coordinator at {}, which must hold the same secret and be able to reach {}",
                      describe_address(coordinator_address_), describe_address(self_.address())));
   }
   lock.unlock();

@@ -92,8 +92,10 @@ void OutputFile::append(std::string_view text) {
   appended_ += std::ssize(text);
 }
 
+void OutputFile::sync() const { check(fsync(descriptor_) == 0); }
+
 void OutputFile::commit_as(const std::filesystem::path& destination) {
-  check(fsync(descriptor_) == 0);
+  sync();
   check(rename(path_.c_str(), destination.c_str()) == 0);
   path_ = destination;
   sync_folder(std::filesystem::absolute(destination).parent_path());

@@ -46,6 +46,7 @@ class OutputFile {
   void reserve(int64_t bytes);
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void append(std::string_view text);
+  void sync() const;
   // Makes the contents durable, then moves the file, so that `destination` is either whole or absent.
   void commit_as(const std::filesystem::path& destination);
 

@@ -67,6 +67,8 @@ struct TcpSettings {
   Endpoint advertise;
   // Exchange tensors unencrypted with the peers that ask for the same.
   bool plain_tensors = false;
+  // Where to keep shared memory, if not in System V's segments.
+  std::filesystem::path shared_folder;
 };
 
 // Joins hosts over ZeroMQ. Every connection proves that both ends hold the secret. It has room for one port.

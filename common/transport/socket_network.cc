@@ -4,6 +4,7 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <csignal>
 #include <thread>
 #include <zmq_addon.hpp>
 
@@ -105,7 +106,7 @@ class Listener {
 class SocketPort final : public Port {
  public:
   SocketPort(const std::string& endpoint, std::optional<TcpSettings> tcp, Receiver receiver)
-      : tcp_(std::move(tcp)), receiver_(std::move(receiver)) {
+      : tcp_(std::move(tcp)), receiver_(std::move(receiver)), shared_(tcp_ ? tcp_->shared_folder : "") {
     zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
     if (tcp_) {
       // Before anything listens: with no handler, CURVE admits anyone who knows the listener's public key.
@@ -119,7 +120,13 @@ class SocketPort final : public Port {
     if (tcp_ && tcp_->plain_tensors) listen_for_plain_tensors();
     address_ = fmt::format("{}#{}#{}", tcp_ ? advertised_endpoint() : endpoint, shared_.beacon(),
                            plain_inbox_ ? plain_inbox_->port() : "");
-    thread_ = std::jthread([this] { loop_.run(); });
+    thread_ = std::jthread([this] {
+      // A signal handled here would make a ZeroMQ call fail.
+      sigset_t all;
+      sigfillset(&all);
+      pthread_sigmask(SIG_BLOCK, &all, nullptr);
+      loop_.run();
+    });
   }
 
   ~SocketPort() override {
@@ -193,9 +200,8 @@ class SocketPort final : public Port {
     if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view())) return;
     if (unencrypted && (!envelope.has_tensor() || envelope.has_shared())) return;
     if (envelope.has_request()) envelope.mutable_request()->set_route(kRouteMark + frames[0].to_string());
-    std::optional<Payload> payload =
-        envelope.has_shared() ? shared_.get(envelope.shared()) : adopt(std::span(frames).subspan(2));
-    if (payload) receiver_(std::move(envelope), std::move(*payload));
+    Payload payload = envelope.has_shared() ? shared_.get(envelope.shared()) : adopt(std::span(frames).subspan(2));
+    receiver_(std::move(envelope), std::move(payload));
   }
 
   void answer(const std::string& route, const std::string& header) {
@@ -242,7 +248,7 @@ class SocketPort final : public Port {
   const Receiver receiver_;
   std::string address_;
   SharedMemory shared_;
-  zmq::context_t context_;
+  zmq::context_t context_{/*io_threads=*/1, /*max_sockets=*/8192};
   asio::io_context loop_{1};
   std::optional<Listener> gatekeeper_, inbox_, plain_inbox_;
   // By address, and whether it is for tensors.

@@ -5,7 +5,6 @@
 
 #include <cmath>
 
-#include "common/host.h"
 #include "common/job/field_error.h"
 #include "common/plan_queries.h"
 #include "common/random.h"
@@ -76,6 +75,7 @@ Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std
   require_field(source, "shape", "random", "[784]");
   require_field(source, "classes", "random", "10");
   for (const char* field : {"shape", "classes", "label_shape", "samples"}) check_number(source, field, 1, kMaxElements);
+  constexpr int64_t kMostNumbers = int64_t{1} << 30;
   constexpr int64_t kDefaultBatches = 64;
   constexpr int64_t kDefaultNumbers = int64_t{16} << 20;
   const int64_t batches_that_fit = kDefaultNumbers / element_count(to_shape(source.shape())) / job.batch_size();
@@ -86,9 +86,9 @@ Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std
                .scale = scale,
                .label_shape = with_batch(samples, to_shape(source.label_shape()))};
   if (std::max(data.inputs.shape.size(), data.label_shape.size()) > kMaxRank ||
-      (element_count(data.inputs.shape) + element_count(data.label_shape)) * sizeof(float) > usable_memory()) {
-    throw FieldError(source, "", "random data of shape {} has more than {} dimensions or does not fit in memory",
-                     to_string(data.inputs.shape), kMaxRank);
+      (element_count(data.inputs.shape) + element_count(data.label_shape)) > kMostNumbers) {
+    throw FieldError(source, "", "random data of shape {} has more than {} dimensions or {} numbers",
+                     to_string(data.inputs.shape), kMaxRank, kMostNumbers);
   }
 
   const auto numbers = std::make_shared<std::vector<float>>(element_count(data.inputs.shape));
