@@ -117,7 +117,7 @@ class CommandLine {
     add_plain_tensors_flag(command);
     command
         .add_option("--shared-folder", node_.shared_folder, "A tmpfs through which containers of one host pass tensors")
-        ->check(CLI::ExistingDirectory)
+        ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
         ->type_name("DIR");
     // How --processes starts its children; not for users.
     command.add_option("--child-of", parent_)->group("");

@@ -1,9 +1,11 @@
 #include "server/run_folder.h"
 
 #include <google/protobuf/text_format.h>
+#include <unistd.h>
 
 #include "common/error.h"
 #include "common/plan_queries.h"
+#include "common/text.h"
 
 namespace weft {
 
@@ -22,6 +24,9 @@ void RunFolder::prepare(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) throw InputError("cannot make the output folder {}: {}", path.string(), error.message());
+  if (access(path.c_str(), W_OK) != 0) {
+    throw InputError("cannot write in the output folder {}: {}", path.string(), describe_errno(errno));
+  }
   for (const char* name : kFiles) {
     if (!fs::exists(fs::symlink_status(path / name, error))) continue;
     throw InputError("{} already holds {}, which this would overwrite; choose another --out", path.string(), name);

@@ -104,7 +104,7 @@ TEST_F(Command, AnUnwritableOutputFolderIsRefused) {
   out = scratch.write("file", "") + "/run";
   expect_refusal({}, "cannot make the output folder");
   out = "/proc/self";  // exists, and not even root can write there
-  expect_refusal({}, "cannot write /proc/self/metrics.jsonl");
+  expect_refusal({}, "cannot write in the output folder /proc/self");
 }
 
 TEST_F(Command, NoRoomForTheModelIsFoundBeforeTraining) {

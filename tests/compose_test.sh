@@ -43,8 +43,8 @@ done
 
 # No image can be pulled here. This stands in for Debian's, and has nothing but a few tools and the C library, which
 # also shows that the package needs nothing else.
-mkdir -m 1777 -p "$work/base/tmp"
-mkdir "$work/base/bin"
+mkdir -p "$work/base/bin"
+mkdir -m 1777 "$work/base/tmp"
 for tool in sh cat find gzip head id ls mkdir tar; do cp "$(PATH=/usr/bin:/bin type -P "$tool")" "$work/base/bin/"; done
 libc=$(dirname "$(ldd "$work/base/bin/sh" | grep -o '/[^ ]*libc\.so\.6')")
 {

@@ -37,7 +37,7 @@ class Port {
   // since heartbeats are what find a lost peer.
   virtual void send(const std::string& address, const wire::Envelope& envelope, Payload payload = {}) = 0;
   // Between jobs: drops the connections to all other addresses with whatever they still hold, and all shared memory.
-  virtual void keep_only(std::set<std::string> /*addresses*/) {}
+  virtual void keep_only(const std::set<std::string>& /*addresses*/) {}
 };
 
 // An address without what only ports need: "10.0.0.5:40123".

@@ -129,7 +129,8 @@ class SocketPort final : public Port {
     });
   }
 
-  ~SocketPort() override {
+  // It stops the loop from inside, so that what has been sent so far still goes.
+  ~SocketPort() override {  // NOLINT(bugprone-exception-escape): only if memory has run out
     asio::post(loop_, [this] {
       // Time for a last word, such as a node's goodbye, to cross a network.
       constexpr int kLingerMilliseconds = 500;
@@ -156,9 +157,9 @@ class SocketPort final : public Port {
     });
   }
 
-  void keep_only(std::set<std::string> addresses) override {
+  void keep_only(const std::set<std::string>& addresses) override {
     shared_.clear();
-    asio::post(loop_, [this, addresses = std::move(addresses)] {
+    asio::post(loop_, [this, addresses] {
       std::erase_if(outboxes_, [&](const auto& outbox) { return !addresses.contains(outbox.first.first); });
     });
   }
