@@ -45,7 +45,12 @@ std::shared_ptr<Channels> make_channels(Port& port, uint64_t generation, const w
                                     assignment.job().cluster().timeout_seconds());
 }
 
-void release_free_memory() { malloc_trim(0); }
+void release_free_memory() {
+  // Under a preloaded allocator this call is what starts glibc's own, which two threads must not do at once.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+  malloc_trim(0);
+}
 
 Node::Node(Network& network, const plan::Node& identity, std::string coordinator_address, Duties duties, Log log)
     : coordinator_address_(std::move(coordinator_address)),

@@ -1,7 +1,7 @@
 #include "tests/support/training.h"
 
 #include <fcntl.h>
-#include <spawn.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include <fstream>
@@ -27,13 +27,19 @@ Weft::Weft(std::vector<std::string> arguments) {
   std::vector<char*> pointers{program.data()};
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, (logs_ / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_addopen(&files, STDERR_FILENO, (logs_ / "err").c_str(), O_WRONLY | O_CREAT, 0600);
-  const int error = posix_spawn(&pid_, program.c_str(), &files, nullptr, pointers.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) throw std::runtime_error("cannot start " + program);
+  std::string temporary = "TMPDIR=" + logs_ / "";
+  const std::array<char*, 2> environment{temporary.data(), nullptr};
+  const std::string output_path = logs_ / "out";
+  const std::string errors_path = logs_ / "err";
+  pid_ = fork();
+  if (pid_ < 0) throw std::runtime_error("cannot start " + program);
+  if (pid_ > 0) return;
+  // A test that crashes must not leave a cluster running.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  dup2(open(output_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDOUT_FILENO);
+  dup2(open(errors_path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600), STDERR_FILENO);
+  execve(program.c_str(), pointers.data(), environment.data());
+  _exit(127);
 }
 
 Weft::~Weft() {

@@ -8,7 +8,7 @@
 
 namespace weft::test {
 
-// The real program, as a child process.
+// The real program, as a child process that sees none of the developer's environment.
 class Weft {
  public:
   explicit Weft(std::vector<std::string> arguments);
