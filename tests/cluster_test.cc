@@ -136,6 +136,18 @@ TEST_F(Cluster, AJobInEachFormTrainsAndIsFetchedWhole) {
   expect_refusal({"logs", "9"}, "there is no job 9");
 }
 
+TEST_F(Cluster, TheDeepestNetAndANameThatIsNotUtf8CrossTheWire) {
+  start();
+  const auto nested = [](int depth) {
+    std::string layer = "layer { tanh {} }";
+    for (int i = 1; i < depth; ++i) layer = fmt::format("layer {{ sequential {{ {} }} }}", layer);
+    return fmt::format(R"(name: "caf\351" net {{ layer {{ name: "act" sequential {{ {} }} }} }})", layer);
+  };
+  await_state(submit(nested(32)), "done");
+  EXPECT_THAT(ask({"status"}).output, HasSubstr("caf\351"));
+  expect_refusal({"submit", job, "--set", nested(33)}, "nested at most 32 deep");
+}
+
 TEST_F(Cluster, LargeWeightsGoUpAndComeBackExactly) {
   start();
   const std::string wide = in_source("bench/jobs/mlp.pbtxt");

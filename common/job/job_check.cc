@@ -9,6 +9,17 @@
 namespace weft {
 namespace {
 
+// Well inside protobuf's own limit, which also counts the messages that carry a job between nodes.
+constexpr int kMaxNesting = 32;
+
+void check_nesting(const google::protobuf::RepeatedPtrField<proto::Layer>& layers, int depth) {
+  for (const proto::Layer& layer : layers) {
+    if (!layer.has_sequential()) continue;
+    if (depth == kMaxNesting) throw FieldError(layer, "", "sequentials may be nested at most {} deep", kMaxNesting);
+    check_nesting(layer.sequential().layer(), depth + 1);
+  }
+}
+
 void check_cluster(const proto::Cluster& cluster) {
   check_number(cluster, "workers", 1, kMaxNodesOfARole);
   check_number(cluster, "servers", 0, kMaxNodesOfARole);
@@ -40,6 +51,7 @@ void check_job(const proto::Job& job) {
   require_field(job.data(), "train", "data", R"({ npy { inputs: "x.npy" labels: "y.npy" } })");
   check_number(job.data(), "scale", std::numeric_limits<float>::lowest());
   require_field(job, "net", "the job", "{ layer { dense { units: 10 } } layer { softmax_loss {} } }");
+  check_nesting(job.net().layer(), 0);
   require_field(job, "updater", "the job", "{ learning_rate: 0.01 sgd {} }");
   check_updater(job.updater());
   check_cluster(job.cluster());
