@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+import math
 import os
 import shlex
 import statistics
@@ -18,7 +19,8 @@ ROOT = Path(__file__).resolve().parent.parent
 WEFT = ROOT / "build/bin/weft"
 JOBS = ROOT / "bench/jobs"
 PEERS = ROOT / "bench/peers"
-WORKLOADS = ["mlp", "lenet", "wide"]
+WORKLOADS = ["mlp", "lenet", "resnet20", "lstm", "gpt", "wide", "sparse"]
+JAX_WORKLOADS = ["mlp", "lenet", "gpt", "wide"]
 CORES = len(os.sched_getaffinity(0))
 WARM_UP_STEPS = 4
 FIRST_HOST = "10.77.0.1"  # of scripts/two_hosts.sh
@@ -38,6 +40,10 @@ def output_of(command: list[str | Path], settings: dict[str, str]) -> str:
     if result.returncode != 0:
         sys.exit(f"{' '.join(map(str, command))} failed:\n{result.stderr}")
     return result.stdout
+
+
+def absent() -> float:
+    return math.inf
 
 
 def median_step(run: Path) -> float:
@@ -107,7 +113,16 @@ def one_process(workload: str) -> dict[str, Timer]:
         "Weft": partial(time_weft, workload),
         "PyTorch": partial(time_peer, "torch", workload, f"--threads={CORES}"),
         "torch.compile": partial(time_peer, "torch", workload, f"--threads={CORES}", "--compile"),
-        "JAX": partial(time_peer, "jax", workload),
+        "JAX": partial(time_peer, "jax", workload) if workload in JAX_WORKLOADS else absent,
+    }
+
+
+def one_process_in_bf16(workload: str) -> dict[str, Timer]:
+    peer = partial(time_peer, "torch", workload, f"--threads={CORES}", "--bf16")
+    return {
+        "Weft": partial(time_weft, workload, "--set=precision: BF16"),
+        "PyTorch": peer,
+        "torch.compile": partial(peer, "--compile"),
     }
 
 
@@ -121,10 +136,11 @@ def two_processes(workload: str) -> dict[str, Timer]:
 
 
 def two_hosts(workload: str) -> dict[str, Timer]:
+    splits = 'name: "fc2"' in (JOBS / f"{workload}.pbtxt").read_text()
     split = '--set=net { layer { name: "fc1" partition: OUTPUT } layer { name: "fc2" partition: INPUT } }'
     return {
         "Weft": partial(time_weft_on_two_hosts, workload),
-        "Weft, split by hand": partial(time_weft_on_two_hosts, workload, split),
+        "Weft, split by hand": partial(time_weft_on_two_hosts, workload, split) if splits else absent,
         "PyTorch DDP": partial(time_ddp_on_two_hosts, workload),
     }
 
@@ -138,7 +154,7 @@ def print_table(title: str, timers_for: Callable[[str], dict[str, Timer]], workl
         # Taking turns spreads the machine's slow spells over everyone; each keeps its best median.
         turns = [[timer() for timer in timers] for _ in range(rounds)]
         best = [min(times) for times in zip(*turns, strict=True)]
-        cells = " | ".join(f"{time:.3g}" for time in best)
+        cells = " | ".join(f"{time:.3g}" if time < math.inf else "" for time in best)
         peer = min(time for name, time in zip(names, best, strict=True) if not name.startswith("Weft"))
         print(f"| {workload} | {cells} | {peer / best[0]:.2f}× |", flush=True)
 
@@ -148,10 +164,15 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", choices=[*WORKLOADS, "all"], default="all")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--two-hosts", action="store_true", help="also across a 1 Gbit/s link; needs root")
+    parser.add_argument("--layers", action="store_true", help="times each layer instead")
     args = parser.parse_args()
+    if args.layers:
+        layers: list[str | Path] = [ROOT / ".cache/torch/bin/python", PEERS / "layers.py"]
+        sys.exit(subprocess.call(layers, env=os.environ | PEER_SETTINGS))
     workloads = WORKLOADS if "all" in args.workloads else args.workloads
-    print(f"fp32 on {CORES} cores; the best of {args.rounds} medians")
+    print(f"On {CORES} cores, in fp32 unless marked; the best of {args.rounds} medians")
     print_table("One process", one_process, workloads, args.rounds)
+    print_table("One process, bf16", one_process_in_bf16, workloads, args.rounds)
     print_table("Two processes", two_processes, workloads, args.rounds)
     if args.two_hosts:
         print_table("Two hosts at 1 Gbit/s", two_hosts, workloads, args.rounds)

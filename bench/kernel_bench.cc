@@ -45,7 +45,7 @@ class Bench {
   void compare(const auto& op) { compare(cpu::compile(op), {cpu::onednn::compile(op)}); }
 
  private:
-  std::unique_ptr<Device> device_ = make_cpu_device(usable_cores());
+  std::unique_ptr<Device> device_ = make_cpu_device({usable_cores()});
   std::vector<Memory> memory_;
 };
 
@@ -54,7 +54,7 @@ void time_dense(const Shape& size) {
   const Tensor x = bench.tensor({size[0], size[1]});
   const Tensor y = bench.tensor({size[0], size[2]});
   const auto like_weight = [&] { return bench.tensor({size[2], size[1]}); };
-  const op::Update update{like_weight(), {like_weight()}, {like_weight()}, bench.tensor({3}), rule::Momentum{0.5}};
+  const op::Update update{like_weight(), {like_weight()}, {like_weight()}, bench.tensor({4}), rule::Momentum{0.5}};
   update.scalars.data<UpdateScalars>()->learning_rate = 0;
   const op::Matmul gradient{.out = update.shares[0], .a = y.transposed(), .b = x};
   fmt::print("{:>28}", to_string(size));

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/transport/edge.h"
-#include "proto/service.pb.h"
+#include "server/scoreboard.h"
 
 namespace weft {
 
@@ -12,11 +12,12 @@ inline nlohmann::ordered_json traffic_json(const TrafficBytes& bytes) {
   return {{"activations", of(Traffic::kActivation)},
           {"activation_gradients", of(Traffic::kActivationGradient)},
           {"weight_gradients", of(Traffic::kWeightGradient)},
-          {"weights", of(Traffic::kWeight)}};
+          {"weights", of(Traffic::kWeight)},
+          {"statistics", of(Traffic::kStatistics) + of(Traffic::kGradientNorm)}};
 }
 
 inline nlohmann::ordered_json test_json(const wire::TestResult& test) {
-  return {{"loss", test.loss()}, {"accuracy", test.accuracy()}, {"samples", test.samples()}};
+  return nlohmann::ordered_json::parse("{" + json_members(test) + "}");
 }
 
 // A name or a path need not be valid UTF-8, but JSON must.

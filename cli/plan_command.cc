@@ -52,10 +52,20 @@ struct Connections {
   }
 };
 
-int64_t parameter_count(const GraphLayer& layer) {
+// Without statistics and state, as PyTorch counts.
+int64_t parameter_count(const GraphLayer& layer, std::set<int>& counted) {
   int64_t count = 0;
-  for (const ParameterSpec& parameter : layer.definition.parameters) count += element_count(parameter.shape);
+  for (size_t i = 0; i < layer.parameters.size(); ++i) {
+    const ParameterSpec& spec = layer.definition.parameters[i];
+    const bool is_weight = spec.role == ParameterSpec::Role::kWeight || spec.role == ParameterSpec::Role::kBias;
+    if (is_weight && counted.insert(layer.parameters[i]).second) count += element_count(spec.shape);
+  }
   return count;
+}
+
+int64_t parameter_count(const GraphLayer& layer) {
+  std::set<int> counted;
+  return parameter_count(layer, counted);
 }
 
 Table layer_table(const PlannedJob& job) {
@@ -95,7 +105,8 @@ Table node_table(const PlannedJob& job) {
 
 int64_t parameter_count(const Graph& graph) {
   int64_t count = 0;
-  for (const GraphLayer& layer : graph.layers) count += parameter_count(layer);
+  std::set<int> counted;
+  for (const GraphLayer& layer : graph.layers) count += parameter_count(layer, counted);
   return count;
 }
 

@@ -20,8 +20,8 @@ void append_transfers(std::vector<Cue>& run, const Script& step, bool weights_ar
 }
 
 // Writes every node's scripts, as the node itself will, to prove that they fit together and to measure them.
-std::vector<NodeBudget> rehearse_plan(const Graph& graph, const plan::Plan& plan) {
-  const auto device = make_cpu_device(1);
+std::vector<NodeBudget> rehearse_plan(const Graph& graph, const plan::Plan& plan, Cache cache) {
+  const auto device = make_cpu_device({});
   std::vector<NodeBudget> budgets;
   std::vector<std::vector<Cue>> runs;
   for (int node = 0; node < plan.nodes_size(); ++node) {
@@ -35,7 +35,7 @@ std::vector<NodeBudget> rehearse_plan(const Graph& graph, const plan::Plan& plan
     auto kinds = step_kinds(plan);
     kinds.insert(kinds.begin(), kinds.front());
     std::vector<Cue>& run = runs.emplace_back();
-    append_transfers(run, shard.publish_script(), false);
+    append_transfers(run, worker ? worker->start_script() : shard.publish_script(), false);
     TrafficBytes bytes_per_step{};
     bool weights_are_fresh = false;
     for (const auto& [mode, samples] : kinds) {
@@ -44,7 +44,7 @@ std::vector<NodeBudget> rehearse_plan(const Graph& graph, const plan::Plan& plan
       if (std::pair(mode, samples) == kinds.front()) bytes_per_step = bytes_sent_by(script);
       append_transfers(run, script, weights_are_fresh);
       weights_are_fresh = mode == Mode::kTest;
-      lay_out(std::move(script), *device, arena);
+      lay_out(std::move(script), *device, arena, cache);
     }
     budgets.push_back({arena.lasting_bytes(), arena.temporary_bytes(), bytes_per_step});
   }
@@ -56,21 +56,22 @@ void check_fit(const NodeBudget& needs, uint64_t memory, const std::string& wher
   if (needs.lasting_bytes + needs.temporary_bytes <= memory) return;
   throw InputError("the job needs {} for weights and their state and {} for activations, but {} has {}; {}",
                    format_bytes(needs.lasting_bytes), format_bytes(needs.temporary_bytes), where, format_bytes(memory),
-                   needs.lasting_bytes > needs.temporary_bytes ? "use a smaller net, or partition it over more hosts"
-                                                               : "use a smaller batch_size");
+                   needs.lasting_bytes > needs.temporary_bytes
+                       ? "use a smaller net, or partition it over more hosts"
+                       : "use a smaller batch_size, more micro_batches, or cache: NONE");
 }
 
 }  // namespace
 
-Planning::Planning(const proto::Job& job, const plan::DataShape& data)
-    : graph(build_graph(job, data)), plan(make_plan(job, graph, data)) {
+Planning::Planning(const proto::Job& job, const plan::DataShape& shape)
+    : data(shape), graph(build_graph(job, data)), plan(make_plan(job, graph, data)) {
   // The two travel in one message, with every node's address.
   constexpr size_t kRoomForAddresses = 1'000'000;
   if (const size_t bytes = job.ByteSizeLong() + plan.ByteSizeLong(); bytes > kMaxFrameBytes - kRoomForAddresses) {
     throw InputError("the job and its plan take {}, but a message may have at most {}; use fewer layers or workers",
                      format_bytes(bytes), format_bytes(kMaxFrameBytes));
   }
-  budgets = rehearse_plan(graph, plan);
+  budgets = rehearse_plan(graph, plan, cache_of(job));
 }
 
 void Planning::check_memory(const Team& team) const {

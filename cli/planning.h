@@ -18,12 +18,13 @@ struct NodeBudget {
 // A job checked against its data's shape, planned and rehearsed. It points into the job.
 struct Planning {
   // Throws an InputError for whatever is wrong in the net.
-  Planning(const proto::Job& job, const plan::DataShape& data);
+  Planning(const proto::Job& job, const plan::DataShape& shape);
 
   // Throws an InputError if a member, or a machine that several share, has too little memory. Linux would grant it,
   // and kill the process once it was touched.
   void check_memory(const Team& team) const;
 
+  const plan::DataShape data;
   Graph graph;
   plan::Plan plan;
   // By node number.

@@ -56,6 +56,7 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
 
   fmt::println(stderr, "Training {} for {} on {}", settings.name(), count_of(plan.steps(), "step"),
                describe_cluster(plan));
+  for (const std::string& warning : team.warnings(settings)) fmt::println(stderr, "Note: {}", warning);
   const auto start = std::chrono::steady_clock::now();
   Progress progress(plan.steps(), samples_per_step(plan));
   const Outcome outcome = coordinator.run(

@@ -44,6 +44,10 @@ Range range_of(const plan::Piece& piece) {
   return {piece.offset(), piece.offset() + element_count(shape_of(to_box(piece.box())))};
 }
 
+Shape piece_space(const plan::Parameter& parameter) {
+  return to_shape(parameter.piece_shape().empty() ? parameter.shape() : parameter.piece_shape());
+}
+
 std::span<const int32_t> pieces_in(const plan::Plan& plan, const plan::Chunk& chunk) {
   const auto& in_bucket = plan.buckets(chunk.bucket()).pieces();
   const std::span pieces(in_bucket.data(), in_bucket.size());
@@ -56,7 +60,7 @@ void for_each_stretch(const plan::Plan& plan, const plan::Chunk& chunk,
   for (const int index : pieces_in(plan, chunk)) {
     const plan::Piece& piece = plan.pieces(index);
     const Range shared = intersect(range_of(piece), range_of(chunk));
-    for_each_stretch(to_shape(plan.parameters(piece.parameter()).shape()), to_box(piece.box()),
+    for_each_stretch(piece_space(plan.parameters(piece.parameter())), to_box(piece.box()),
                      {shared.begin - piece.offset(), shared.end - piece.offset()},
                      [&](int64_t in_whole, int64_t in_piece, int64_t count) {
                        const int64_t in_chunk = piece.offset() + in_piece - chunk.begin();

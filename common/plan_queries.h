@@ -17,6 +17,8 @@ int worker_count(const plan::Plan& plan);
 // On average, since an epoch's last batch may be short.
 double samples_per_step(const plan::Plan& plan);
 
+inline int64_t micro_batches(const plan::Plan& plan) { return ceil_div(plan.batch_size(), plan.micro_batch_size()); }
+
 // "worker 0", "server 1", or "worker" if it has no rank yet.
 std::string name_of(const plan::Node& node);
 // By node number, the coordinator included.
@@ -29,6 +31,23 @@ inline Shape to_shape(const google::protobuf::RepeatedField<int64_t>& sizes) { r
 inline Range range_of(const plan::Chunk& chunk) { return {chunk.begin(), chunk.end()}; }
 // Where the piece lies in its bucket.
 Range range_of(const plan::Piece& piece);
+
+// The shape in which a parameter's pieces are boxes.
+Shape piece_space(const plan::Parameter& parameter);
+
+// Whether it is saved in the model, and read from starting weights.
+inline bool is_in_model(const plan::Parameter& parameter) {
+  return parameter.treatment().kind() != plan::Treatment::CARRIED;
+}
+// Whether its users hand in gradient shares.
+inline bool takes_shares(const plan::Treatment& treatment) {
+  return treatment.kind() == plan::Treatment::LEARNED || treatment.kind() == plan::Treatment::AVERAGED;
+}
+inline bool goes_by_row(const plan::Bucket& bucket) { return !bucket.touched_rows().empty(); }
+// Whether its chunks travel in every step. Otherwise they do only at the start.
+inline bool goes_by_chunk(const plan::Bucket& bucket) {
+  return takes_shares(bucket.treatment()) && !goes_by_row(bucket) && !bucket.stays();
+}
 
 // The pieces that a chunk overlaps.
 std::span<const int32_t> pieces_in(const plan::Plan& plan, const plan::Chunk& chunk);

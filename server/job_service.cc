@@ -119,6 +119,7 @@ void JobService::run(const Turn& turn) {
   std::vector<std::string> members(turn.team.members.size());
   std::ranges::transform(turn.team.members, members.begin(), describe_member);
   note(turn.id, fmt::format("training for {} on {}", count_of(plan.steps(), "step"), fmt::join(members, ", ")));
+  for (const std::string& warning : turn.team.warnings(job)) note(turn.id, warning);
   change_record([&](JobRecord& record) {
     record.set_steps(plan.steps());
     record.set_samples_per_step(samples_per_step(plan));

@@ -1,5 +1,9 @@
 #include "server/parameter_server.h"
 
+#include <set>
+
+#include "common/params/shard_update.h"
+
 namespace weft {
 namespace {
 
@@ -22,6 +26,7 @@ class ParameterServer final : public Role {
     for (int64_t step = 0; step < plan_.steps(); ++step) {
       shard_.begin_step(machine_.device(), step);
       step_.run(step);
+      shard_.end_step(machine_.device(), step);
     }
     shard_.save(machine_, plan_.steps());
   }
@@ -40,7 +45,7 @@ Duties server_duties(DeviceFactory make_device) {
   return {.make_role = [make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
     const plan::Plan& plan = assignment.plan();
     return std::make_unique<ParameterServer>(plan, assignment.node(), channels,
-                                             make_device(plan.nodes(assignment.node()).threads()));
+                                             make_device({plan.nodes(assignment.node()).threads()}));
   }};
 }
 
@@ -50,7 +55,18 @@ Script server_script(const plan::Plan& plan, const Shard& shard) {
   std::ranges::stable_sort(chunks, std::greater(),
                            [&](int chunk) { return pieces_in(plan, plan.chunks(chunk)).front(); });
   Script script;
-  for (const int chunk : chunks) shard.write_update(script, chunk);
+  ShardUpdate update(shard, script);
+  std::set<int> tables;
+  for (const int chunk : chunks) {
+    const int bucket = plan.chunks(chunk).bucket();
+    if (!goes_by_row(plan.buckets(bucket))) {
+      update.add_chunk(chunk);
+    } else if (tables.insert(bucket).second) {
+      update.add_rows(bucket);
+    }
+  }
+  update.finish();
+  reclaim_temporaries(script);
   return script;
 }
 

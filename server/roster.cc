@@ -27,6 +27,18 @@ int Team::count(plan::Node::Role role) const {
   return static_cast<int>(std::ranges::count(members, role, [](const auto& member) { return member.node().role(); }));
 }
 
+std::vector<std::string> Team::warnings(const proto::Job& job) const {
+  for (const wire::Member& member : members) {
+    if (job.precision() != proto::Precision::BF16 || member.node().role() != plan::Node::WORKER ||
+        member.multiplies_bfloat16())
+      continue;
+    return {fmt::format(
+        "the CPU of {} has neither AVX512-BF16 nor AMX, so it imitates BF16 and is slower than with precision: FP32",
+        describe_member(member))};
+  }
+  return {};
+}
+
 std::string describe_member(const wire::Member& member) {
   if (!member.address().starts_with("tcp://")) return name_of(member.node());
   return fmt::format("{} ({}, {})", name_of(member.node()), member.host_name(), describe_address(member.address()));

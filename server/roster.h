@@ -15,6 +15,8 @@ struct Team {
   std::vector<std::string> missing;
 
   int count(plan::Node::Role role) const;
+  // What the user should know about running the job on these members.
+  std::vector<std::string> warnings(const proto::Job& job) const;
 };
 
 // "worker 1 (node7, 10.0.0.7:40123)", or without the rank if it has none.

@@ -37,7 +37,8 @@ RunFolder::RunFolder(fs::path path, const proto::Job& job, const plan::Plan& pla
   prepare(path_);
   std::vector<std::pair<std::string, Shape>> tensors;
   for (const plan::Parameter& parameter : plan.parameters()) {
-    tensors.emplace_back(parameter.name(), to_shape(parameter.shape()));
+    places_.push_back(tensors.size());
+    if (is_in_model(parameter)) tensors.emplace_back(parameter.name(), to_shape(parameter.shape()));
   }
   try {
     // Of two runs started together, only the one that creates this goes on.
@@ -81,9 +82,9 @@ void RunFolder::commit_model() {
 }
 
 void RunFolder::append(const TestResult& test) {
-  metrics_->append(fmt::format(R"({{"split": "test", "step": {}, "loss": {}, "accuracy": {}, "samples": {}}})"
+  metrics_->append(fmt::format(R"({{"split": "test", "step": {}, {}}})"
                                "\n",
-                               test.step(), static_cast<float>(test.loss()), test.accuracy(), test.samples()));
+                               test.step(), json_members(test)));
   metrics_->sync();
 }
 

@@ -34,7 +34,10 @@ class RunFolder {
   void append(const std::vector<StepResult>& steps);
   void append(const TestResult& test);
 
-  SafetensorsWriter& model() { return *model_; }
+  // A stretch of one of the plan's parameters that is in the model.
+  void write_model(int parameter, int64_t first, std::span<const float> values) {
+    model_->write(places_.at(parameter), first, values);
+  }
   void commit_model();
   std::filesystem::path model_path() const;
 
@@ -43,6 +46,8 @@ class RunFolder {
 
   std::filesystem::path path_;
   bool begun_ = false;
+  // By parameter: its position in the model's file.
+  std::vector<size_t> places_;
   std::unique_ptr<OutputFile> metrics_;
   std::unique_ptr<SafetensorsWriter> model_;
 };

@@ -1,16 +1,70 @@
 #include "server/scoreboard.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <cmath>
 #include <ranges>
 
+#include "common/params/schedule.h"
 #include "common/text.h"
 
 namespace weft {
 
+namespace {
+
+using Test = wire::Report::Test;
+
+// The chance that a positive target outscores a negative one, with ties counting half.
+std::optional<double> area_under_curve(const Test& test) {
+  std::map<uint32_t, std::array<double, 2>> counts;
+  for (const auto& [range, count] : test.negatives()) counts[range][0] = static_cast<double>(count);
+  for (const auto& [range, count] : test.positives()) counts[range][1] = static_cast<double>(count);
+  double wins = 0;
+  std::array<double, 2> below{};
+  for (const auto& [range, here] : counts) {
+    wins += here[1] * (below[0] + here[0] / 2);
+    below = {below[0] + here[0], below[1] + here[1]};
+  }
+  return below[0] * below[1] > 0 ? std::optional(wins / (below[0] * below[1])) : std::nullopt;
+}
+
+void add_to(Test& sum, const Test& part) {
+  sum.set_kind(part.kind());
+  sum.set_sequences(part.sequences());
+  sum.set_loss(sum.loss() + part.loss());
+  sum.set_targets(sum.targets() + part.targets());
+  sum.set_samples(sum.samples() + part.samples());
+  sum.set_error_sum(sum.error_sum() + part.error_sum());
+  for (const auto& [k, hits] : part.hits()) (*sum.mutable_hits())[k] += hits;
+  for (const auto& [range, count] : part.positives()) (*sum.mutable_positives())[range] += count;
+  for (const auto& [range, count] : part.negatives()) (*sum.mutable_negatives())[range] += count;
+  sum.mutable_confusion()->resize(part.confusion_size(), 0);
+  for (int i = 0; i < part.confusion_size(); ++i) sum.mutable_confusion()->at(i) += part.confusion(i);
+}
+
+std::map<std::string, double> sorted_metrics(const TestResult& test) {
+  return {test.metrics().begin(), test.metrics().end()};
+}
+
+}  // namespace
+
 std::string describe(const TestResult& test) {
-  return fmt::format("Test accuracy {:.4f}, loss {:.4f}, on {}", test.accuracy(), test.loss(),
-                     count_of(test.samples(), "sample"));
+  std::string text = test.has_accuracy() ? fmt::format("Test accuracy {:.4f}, ", test.accuracy()) : "Test ";
+  text += fmt::format("loss {:.4f}, ", test.loss());
+  for (const auto& [name, value] : sorted_metrics(test)) text += fmt::format("{} {:.4f}, ", name, value);
+  return text + "on " + count_of(test.samples(), "sample");
+}
+
+std::string json_members(const TestResult& test) {
+  std::string text = fmt::format(R"("loss": {})", static_cast<float>(test.loss()));
+  if (test.has_accuracy()) text += fmt::format(R"(, "accuracy": {})", test.accuracy());
+  text += fmt::format(R"(, "samples": {})", test.samples());
+  for (const auto& [name, value] : sorted_metrics(test)) text += fmt::format(R"(, "{}": {})", name, value);
+  if (test.confusion().empty()) return text;
+  const auto classes = static_cast<int>(std::lround(std::sqrt(test.confusion_size())));
+  std::vector<std::span<const int64_t>> rows;
+  for (int row = 0; row < classes; ++row) rows.emplace_back(test.confusion().data() + row * classes, classes);
+  return text + fmt::format(R"(, "confusion": {})", rows);
 }
 
 Scoreboard::Scoreboard(const plan::Plan& plan) : plan_(plan) {
@@ -26,7 +80,8 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
   while (std::ranges::none_of(queues, [](const auto& queue) { return queue.empty(); })) {
     // The workers move in step, so one worker's time from step to step is the cluster's.
     const wire::Report::Step& first = (*queues.begin()).front();
-    StepResult result{first.step(), 0, plan_.updater().learning_rate(), first.seconds()};
+    StepResult result{first.step(), 0, learning_rate_at(plan_.updater(), first.step() - 1, plan_.steps()),
+                      first.seconds()};
     for (auto& queue : queues) {
       result.loss += queue.front().loss();
       queue.pop_front();
@@ -38,18 +93,23 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
 
 std::optional<TestResult> Scoreboard::test() const {
   if (tests_.empty()) return std::nullopt;
-  double loss_sum = 0;
-  int64_t correct = 0;
+  Test sum;
+  for (const auto& [worker, part] : tests_) add_to(sum, part);
   TestResult result;
-  for (const auto& [worker, part] : tests_) {
-    loss_sum += part.loss_sum();
-    correct += part.correct();
-    result.set_samples(result.samples() + part.samples());
+  result.set_loss(sum.loss());
+  result.set_samples(sum.samples());
+  *result.mutable_confusion() = sum.confusion();
+  auto& metrics = *result.mutable_metrics();
+  const auto targets = static_cast<double>(std::max<int64_t>(sum.targets(), 1));
+  for (const auto& [k, hits] : sum.hits()) {
+    const double share = static_cast<double>(hits) / targets;
+    k == 1 ? result.set_accuracy(share) : void(metrics[fmt::format("top_{}_accuracy", k)] = share);
   }
-  // Every worker counts the whole cluster's targets.
-  const auto targets = static_cast<double>(tests_.begin()->second.targets());
-  result.set_loss(loss_sum / targets);
-  result.set_accuracy(static_cast<double>(correct) / targets);
+  if (sum.kind() == Test::NUMBERS) metrics["mean_absolute_error"] = sum.error_sum() / targets;
+  // Kept finite, since JSON has no infinity.
+  if (sum.kind() == Test::CLASSES && sum.sequences())
+    metrics["perplexity"] = std::exp(std::min(sum.error_sum() / targets, 700.0));
+  if (const std::optional<double> area = area_under_curve(sum)) metrics["auc"] = *area;
   result.set_step(plan_.steps());
   return result;
 }

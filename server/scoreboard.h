@@ -21,6 +21,8 @@ using wire::TestResult;
 
 // "Test accuracy 0.8785, loss 0.3276, on 10000 samples".
 std::string describe(const TestResult& test);
+// The same as the inside of a JSON object.
+std::string json_members(const TestResult& test);
 
 // Adds up the workers' reports, always in worker order, so that the sums repeat exactly.
 class Scoreboard {

@@ -36,7 +36,7 @@ void collect_model(const Run& run, Channels& channels) {
         throw RunError("{} is NaN or infinite after step {}, so no model was saved; try a lower learning_rate",
                        plan.parameters(parameter).name(), plan.steps());
       }
-      run.folder.model().write(parameter, first, stretch);
+      if (is_in_model(plan.parameters(parameter))) run.folder.write_model(parameter, first, stretch);
     });
     channels.release(inlet);
   }

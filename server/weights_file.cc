@@ -43,7 +43,7 @@ std::vector<std::optional<Array>> match(const proto::InitialWeights& init, const
   std::vector<std::optional<Array>> arrays;
   for (const plan::Parameter& parameter : plan.parameters()) {
     const std::string& name = parameter.name();
-    if (is_skipped(init, name)) {
+    if (is_skipped(init, name) || !is_in_model(parameter)) {
       arrays.emplace_back();
       continue;
     }

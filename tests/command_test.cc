@@ -69,11 +69,31 @@ TEST_F(Command, PlanShowsPlacementConnectionsAndBytes) {
 }
 
 TEST_F(Command, EveryShippedJobPlans) {
-  for (const char* name : {"bench/jobs/mlp", "bench/jobs/lenet", "bench/jobs/wide", "examples/partitioned"}) {
-    Weft weft({"plan", in_source(name) + ".pbtxt", "--json"});
-    ASSERT_EQ(weft.wait(), 0) << weft.errors();
-    EXPECT_GT(nlohmann::json::parse(weft.output()).at("parameters"), 0);
+  // As their papers or makers count them.
+  std::map<std::string, int64_t> published{{"alexnet", 61'100'840},
+                                           {"vgg_a", 132'863'336},
+                                           {"resnet18", 11'689'512},
+                                           {"resnet50", 25'557'032},
+                                           {"gpt2", 124'439'808}};
+  scratch.write("input.txt", std::string(9999, 'w'));
+  for (const std::string part : {"train", "t10k"}) {
+    scratch.write(part + "-images-idx3-ubyte.gz",
+                  std::string("\0\0\x08\3\0\0\0\2\0\0\0\x1C\0\0\0\x1C", 16) + std::string(1568, '\0'));
+    scratch.write(part + "-labels-idx1-ubyte.gz", std::string("\0\0\x08\1\0\0\0\2\0\1", 10));
   }
+  for (const char* folder : {"bench/jobs", "examples"}) {
+    for (const auto& entry : fs::recursive_directory_iterator(in_source(folder))) {
+      const fs::path& path = entry.path();
+      if (path.extension() != ".pbtxt") continue;
+      Weft weft({"plan", path, "--json", "--data", scratch / ""});
+      ASSERT_EQ(weft.wait(), 0) << weft.errors();
+      const int64_t parameters = nlohmann::json::parse(weft.output()).at("parameters");
+      if (const auto known = published.extract(path.stem())) {
+        EXPECT_EQ(parameters, known.mapped()) << path;
+      }
+    }
+  }
+  EXPECT_THAT(published, testing::IsEmpty());
 }
 
 TEST_F(Command, AWrongJobIsRefused) {
@@ -85,7 +105,8 @@ TEST_F(Command, AWrongJobIsRefused) {
 
 TEST_F(Command, BadDataIsRefused) {
   scratch.write("y.npy", npy_bytes({4}, {0, 1, 2, 1}));
-  expect_refusal({"--processes"}, R"(y.npy: sample 2 has the label 2, but the input of "loss" has 2 classes)");
+  expect_refusal({"--processes"},
+                 R"(y.npy: sample 2 has the label 2, but the input of softmax_loss layer "loss" has 2)");
   scratch.write("y.npy", npy_bytes({4}, {0, 0.5, 1, 1}));
   expect_refusal({}, "sample 1 has the label 0.5");
   scratch.write("y.npy", npy_bytes({4}, {0, -2, 1, 1}));
@@ -127,7 +148,7 @@ TEST_F(Command, AnEarlierRunIsNeverOverwritten) {
 TEST_F(Command, ARunThatDivergesStopsAndSavesNoModel) {
   Weft weft(train_with({"--set", "steps: 1000000000 updater { learning_rate: 1e30 sgd { weight_decay: 1 } }"}));
   EXPECT_EQ(weft.wait(), 1);
-  EXPECT_THAT(weft.errors(), HasSubstr("the loss is NaN or infinite at step 3"));
+  EXPECT_THAT(weft.errors(), HasSubstr("fc.bias is NaN or infinite at step 2"));
   EXPECT_FALSE(fs::exists(out + "/model.safetensors"));
 }
 

@@ -86,7 +86,8 @@ class Connections : public testing::Test {
 TEST_F(Connections, IdentityHandsOnValuesAndGradients) {
   Workbench bench;
   const proto::Layer config;
-  const LayerDefinition identity = define_identity({config, "", {{whole[0]}}, {}});
+  const plan::DataShape data;
+  const LayerDefinition identity = define_identity({config, "", {{whole[0]}}, data});
   EXPECT_EQ(Pass(bench, *identity.layer, whole, whole).run(values, gradient), (std::array{values, gradient}));
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/error.h"
+#include "common/job/job_file.h"
 #include "common/storage/safetensors.h"
 #include "tests/support/training.h"
 #include "worker/data/array_files.h"
@@ -81,22 +82,28 @@ TEST_F(Data, AFlippedBitInAGzippedFileIsFound) {
 }
 
 TEST_F(Data, EachEpochVisitsEverySampleOnceInANewOrder) {
-  const Dataset data{.inputs = read_npy(scratch.write("x.npy", npy_bytes({23, 1}, counting(23)))),
-                     .scale = 2,
-                     .labels = std::vector<int32_t>(23, 1)};
-  const auto device = make_cpu_device(1);
+  const Dataset data{.fields = {{"data", read_npy(scratch.write("x.npy", npy_bytes({23, 1}, counting(23)))), 2}},
+                     .members = [] {
+                       std::vector<int64_t> all(23);
+                       std::iota(all.begin(), all.end(), 0);
+                       return all;
+                     }()};
+  const auto device = make_cpu_device({1});
   // More batches than the loader holds at once.
   constexpr int64_t kEpochs = 40;
-  Loader front(data, {10, 3 * kEpochs, 1, {0, 7}, {}}, *device);
-  Loader back(data, {10, 3 * kEpochs, 1, {7, 10}, {}}, *device);
+  const auto of_rows = [](Range rows) {
+    return Loader::Settings{10, 10, {0, 3 * kEpochs}, Loader::Order::kShuffled, 1, {{0, false, rows}}, {{0, false}}};
+  };
+  Loader front(data, of_rows({0, 7}), *device);
+  Loader back(data, of_rows({7, 10}), *device);
   std::set<std::vector<float>> orders;
   for (int epoch = 0; epoch < kEpochs; ++epoch) {
     std::vector<float> seen;
     for (const int64_t samples : {10, 10, 3}) {
       for (const auto& [loader, rows] : {std::pair(&front, Range{0, 7}), std::pair(&back, Range{7, 10})}) {
         const Loader::Batch& batch = loader->next();
-        EXPECT_EQ(batch.targets, samples);
-        const auto* values = reinterpret_cast<const float*>(batch.inputs.get());
+        EXPECT_EQ(batch.counts[0], samples);
+        const auto* values = reinterpret_cast<const float*>(batch.feeds[0].get());
         for (int64_t i = 0; i < intersect(rows, Range{0, batch.samples}).size(); ++i) seen.push_back(values[i] / 2);
       }
     }
@@ -104,6 +111,30 @@ TEST_F(Data, EachEpochVisitsEverySampleOnceInANewOrder) {
     orders.insert(seen);
   }
   EXPECT_EQ(orders.size(), kEpochs);
+}
+
+TEST_F(Data, TextIsCutIntoWindowsWhoseLabelsAreTheNextBytesHoweverItWasSaved) {
+  const JobFile file =
+      JobFile::from_text(R"(data { train { text { path: "text" length: 3 } } holdout { fraction: 0.3 } })", "job");
+  for (const char* text : {"ab\ncd\nefghi",
+                           "\xEF\xBB\xBF"
+                           "ab\r\ncd\r\nefghi"}) {
+    const JobData data = read_job_data(file.job(), [&](const std::string& name) { return scratch.write(name, text); });
+    ASSERT_EQ(data.train.samples(), 2);
+    ASSERT_THAT(data.test->members, ElementsAre(2));
+    std::vector<int32_t> window(3);
+    data.train.read(0, 1, window);
+    EXPECT_THAT(window, ElementsAre('c', 'd', '\n'));
+    data.test->read(1, 2, window);
+    EXPECT_THAT(window, ElementsAre('f', 'g', 'h'));
+  }
+  EXPECT_THAT(
+      [&] {
+        read_text_bytes(scratch.write("text",
+                                      "\xFF\xFE"
+                                      "a"));
+      },
+      ThrowsMessage<InputError>(HasSubstr("UTF-16")));
 }
 
 class StartingWeights : public testing::Test {

@@ -86,6 +86,16 @@ TEST_F(Jobs, MistakesAreLocatedAndExplained) {
       {"sgd { momentum: 0.5 }", "", "10:1: updater needs one of: sgd, adamw"},
       {"sgd {", "learning_rate: nan sgd {", "10:11: learning_rate is nan"},
       {"momentum: 0.5", "nesterov: true", "10:17: nesterov needs a momentum"},
+      {"flatten {}", "attention { heads: 2 }", "needs [batch, time, features], but its input is [batch, 2, 4, 4]"},
+      {"flatten {}", "embedding { units: 2 }", "needs ids, so its input must be the data"},
+      {"conv { channels: 2 kernel: 3 }", "embedding { units: 2 }", "needs ids, which are whole numbers from 0"},
+      {"kernel: 3", "kernel: 3 groups: 3", "5:53: groups is 3, but must divide both"},
+      {"flatten {}", "slice { begin: 1 end: 3 }", "must keep a stretch of the 2 in dimension 1"},
+      {"flatten {}", "flatten {} weight { lr_mult: 2 }", "has no weight for these settings"},
+      {"softmax_loss {}", "softmax_loss { class_weights: [1, 2] }",
+       "class_weights has 2 numbers, but there are 3 classes"},
+      {"softmax_loss {}", "mse_loss {}", "it needs a label for each number"},
+      {"sgd {", "schedule { table { steps: [5, 5] } } sgd {", "the table's steps must rise"},
       {"steps: 2", "steps: 2 cluster { workers: 2 shares: [1] }", "2:31: shares has 1 number, but the cluster has 2"},
   };
   EXPECT_EQ(error_after("steps", "steps"), "accepted");
@@ -171,7 +181,7 @@ TEST_F(Jobs, ParametersAreNamedAsInPyTorch) {
 
 TEST_F(Jobs, EveryFieldThatUsersWriteHasAComment) {
   const std::regex field(R"(^\s*(optional |repeated )?[\w.]+ \w+ = \d+.*;)");
-  for (const char* schema : {"job", "data", "layers", "updater"}) {
+  for (const char* schema : {"job", "data", "layers", "updater", "weights"}) {
     std::istringstream lines(read_file(in_source(fmt::format("proto/{}.proto", schema))));
     int fields = 0;
     for (std::string previous, line; std::getline(lines, line); previous = line) {

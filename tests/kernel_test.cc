@@ -1,16 +1,15 @@
-// The CPU's kernels against plain loops in double precision and against PyTorch, at every vector width.
+// The CPU's kernels against plain loops in double precision, at every vector width.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
+#include <hwy/base.h>
 
 #include <cmath>
 #include <numbers>
 #include <numeric>
 
 #include "common/device/cpu/convolution.h"
-#include "common/params/updater.h"
 #include "common/random.h"
-#include "tests/support/files.h"
 #include "tests/support/workbench.h"
 
 namespace weft::test {
@@ -37,8 +36,17 @@ class Kernels : public testing::Test {
     return values;
   }
 
+  // The same for a product's factor, and returns the values as the product should see them.
+  std::vector<float> fill_factor(Workbench& bench, const Tensor& tensor) {
+    std::vector<float> values = fill(bench, tensor);
+    for (float& value : values) value = bfloat16 ? hwy::F32FromBF16(hwy::BF16FromF32(value)) : value;
+    return values;
+  }
+
   void check_matmul(int64_t m, int64_t n, int64_t k);
   void check_convolution(const Shape& in_shape, int64_t channels, const Window& window);
+
+  bool bfloat16 = false;
 
  private:
   std::mt19937 random_{7};  // NOLINT(bugprone-random-generator-seed): failures must repeat
@@ -48,24 +56,24 @@ void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
   const bool updates = k <= 1024 && coin();
   const auto kind = static_cast<Activation>(between(0, 3));
   const auto threads = static_cast<int>(between(1, 5));
-  Workbench bench(make_cpu_device(threads));
+  Workbench bench(make_cpu_device({threads, bfloat16}));
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return coin() ? bench.tensor({rows, columns}) : bench.tensor({columns, rows}).transposed();
   };
   const Tensor out = bench.tensor({m, n});
   const Tensor other = bench.tensor(updates ? Shape{m, n} : Shape{n});
-  const Tensor scalars = bench.tensor({3});
+  const Tensor scalars = bench.tensor({4});
   op::Matmul op{out, matrix(m, k), matrix(k, n), other, kind};
   if (updates) op = {.a = op.a, .b = op.b, .update = op::Update{out, {other}, {}, scalars, rule::Momentum{0.5}}};
   SCOPED_TRACE(fmt::format("{}x{}x{} on {} threads, updating: {}", m, n, k, threads, updates));
 
   const Program program = bench.compile({op});
   bench.start();
-  const auto a = fill(bench, op.a);
-  const auto b = fill(bench, op.b);
+  const auto a = fill_factor(bench, op.a);
+  const auto b = fill_factor(bench, op.b);
   const auto before = fill(bench, out);
   const auto others = fill(bench, other);
-  bench.write(scalars, {0.25, 1, 1});
+  bench.write(scalars, {0.25, 1, 1, 0});
   program.run(0);
 
   Doubles expected(m * n);
@@ -112,7 +120,7 @@ void Kernels::check_convolution(const Shape& in_shape, int64_t channels, const W
   }
   SCOPED_TRACE(fmt::format("{} to {}, kernel {}x{}", to_string(in_shape), to_string(out_shape), window.kernel[0],
                            window.kernel[1]));
-  Workbench bench(make_cpu_device(static_cast<int>(between(1, 3))));
+  Workbench bench(make_cpu_device({static_cast<int>(between(1, 3)), bfloat16}));
   const auto with_gradient = [&](const Shape& shape, Layout layout) {
     return std::pair(bench.tensor(shape, layout), bench.tensor(shape, layout));
   };
@@ -127,10 +135,10 @@ void Kernels::check_convolution(const Shape& in_shape, int64_t channels, const W
                      op::ConvolveInputGradient{in_gradient, gradient, weight, window},
                      op::ConvolveWeightGradient{weight_gradient, bias_gradient, gradient, in, window}});
   bench.start();
-  const auto x = fill(bench, in);
-  const auto w = fill(bench, weight);
+  const auto x = fill_factor(bench, in);
+  const auto w = fill_factor(bench, weight);
   const auto b = fill(bench, bias);
-  const auto dy = fill(bench, gradient);
+  const auto dy = fill_factor(bench, gradient);
   // Twice, so that anything left over from the first run shows.
   program.run(0);
   program.run(1);
@@ -181,35 +189,17 @@ TEST_F(Kernels, ConvolutionMatchesPlainLoopsOnTheFastPaths) {
   });
 }
 
-TEST_F(Kernels, UpdatersMatchPyTorchOnGivenGradients) {
-  const NamedValues reference = read_weights(in_source("tests/reference/updaters.safetensors"));
-  const std::map<std::string, std::string> cases{
-      {"sgd", "learning_rate: 0.1 sgd { weight_decay: 0.05 }"},
-      {"momentum", "learning_rate: 0.1 sgd { momentum: 0.9 }"},
-      {"nesterov", "learning_rate: 0.1 sgd { momentum: 0.8 nesterov: true weight_decay: 0.05 }"},
-      {"adamw_defaults", "adamw {}"},
-      {"adamw", "learning_rate: 0.05 adamw { beta1: 0.7 beta2: 0.9 epsilon: 1e-3 weight_decay: 0.2 }"}};
-  const auto check = [&](const std::string& name, const std::string& text) {
-    proto::Updater updater;
-    ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &updater));
-    Workbench bench;
-    const Shape shape{std::ssize(reference.at("start"))};
-    op::Update update{bench.tensor(shape), {}, {bench.tensor(shape)}, bench.tensor({3}), update_rule(updater)};
-    for (int slot = 0; slot < state_slots(update.rule); ++slot) update.state.push_back(bench.tensor(shape));
-    const Program program = bench.compile({update});
-    bench.start();
-    bench.write(update.value, reference.at("start"));
-    for (int step = 0; step < 6; ++step) {
-      const auto first = reference.at("gradients").begin() + step * shape[0];
-      const UpdateScalars scalars = update_scalars(updater, step);
-      bench.write(update.shares[0], {first, first + shape[0]});
-      bench.write(update.scalars, {scalars.learning_rate, scalars.mean_correction, scalars.root_correction});
-      program.run(step);
-    }
-    EXPECT_THAT(bench.read(update.value), testing::Pointwise(testing::FloatNear(1e-6), reference.at(name))) << name;
-  };
+TEST_F(Kernels, Bfloat16RoundsTheFactorsAndNothingElse) {
+  bfloat16 = true;
   for_each_vector_width([&] {
-    for (const auto& [name, text] : cases) check(name, text);
+    for (int round = 0; round < 40; ++round) check_matmul(between(1, 70), between(1, 140), between(1, 70));
+    check_matmul(between(200, 400), between(200, 400), between(1025, 1500));
+    for (int round = 0; round < 6; ++round) {
+      const Window window{
+          {between(1, 5), between(1, 5)}, {between(1, 2), between(1, 2)}, {between(0, 2), between(0, 2)}};
+      check_convolution({between(1, 5), between(1, 20), between(5, 9), between(5, 9)}, between(1, 35), window);
+    }
+    check_convolution({8, 16, 20, 20}, 32, {{3, 3}, {1, 1}, {1, 1}});
   });
 }
 
@@ -237,16 +227,19 @@ TEST_F(Kernels, ActivationsAreRightAtExtremesAndKeepNaN) {
 TEST_F(Kernels, SoftmaxLossSurvivesHugeLogitsAndIgnoresUnlabelledRows) {
   for_each_vector_width([&] {
     Workbench bench;
-    const op::SoftmaxLoss op{bench.tensor({2}),    bench.tensor({3, 2}),
-                             bench.tensor({3, 2}), bench.tensor({3}, Layout::kRowMajor, DataType::kInt32),
-                             bench.tensor({1}),    2};
+    const op::ClassLoss op{.total = bench.tensor({1}),
+                           .gradient = bench.tensor({3, 2}),
+                           .scores = bench.tensor({3, 2}),
+                           .labels = bench.tensor({3}, Layout::kRowMajor, DataType::kInt32),
+                           .scale = bench.tensor({1}),
+                           .weight = 2};
     const Program program = bench.compile({op});
     bench.start();
-    bench.write(op.logits, {1000, -1000, 5, 5, 3, 4});
+    bench.write(op.scores, {1000, -1000, 5, 5, 3, 4});
     bench.write(op.labels, {1, 0, -1});
     bench.write(op.scale, {0.5});
     program.run(0);
-    EXPECT_THAT(bench.read(op.totals), testing::ElementsAre(testing::FloatEq(2000 + std::numbers::ln2), 1));
+    EXPECT_THAT(bench.read(op.total), testing::ElementsAre(testing::FloatEq(2000 + std::numbers::ln2)));
     EXPECT_THAT(bench.read(op.gradient),
                 testing::Pointwise(testing::FloatNear(1e-6), {1.0, -1.0, -0.5, 0.5, 0.0, 0.0}));
   });

@@ -66,7 +66,8 @@ TEST(Memory, ASteadyStepAllocatesNoTensors) {
   for (const char* cluster : {"", "cluster { workers: 2 }", "cluster { workers: 2 servers: 1 }"}) {
     const auto allocations_in = [&](const char* steps) {
       tensor_sized_allocations = 0;
-      train_on_threads(job, {steps, cluster}, [](int threads) { return std::make_unique<Counting>(threads); });
+      train_on_threads(job, {steps, cluster},
+                       [](DeviceSettings settings) { return std::make_unique<Counting>(settings); });
       return tensor_sized_allocations.load();
     };
     allocations_in("steps: 2");  // fills oneDNN's cache of compiled code
@@ -87,7 +88,7 @@ TEST(Memory, TemporariesThatLiveTogetherNeverOverlapAndOthersShare) {
   }
   Arena arena;
   arena.share(lives);
-  arena.allocate(*make_cpu_device(1));
+  arena.allocate(*make_cpu_device({1}));
   EXPECT_LT(arena.temporary_bytes(), total / 4);
   for (const Arena::Lifetime& a : lives) {
     for (const Arena::Lifetime& b : lives) {

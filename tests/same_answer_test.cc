@@ -1,6 +1,7 @@
 // One worker matches PyTorch, and every cluster matches one worker.
 #include <fmt/ranges.h>
 #include <gtest/gtest.h>
+#include <regex>
 
 #include <numeric>
 #include <random>
@@ -148,10 +149,20 @@ TEST(SameAnswer, AModelOfManyChunksMatchesUnderEachOwnership) {
   }
 }
 
+TEST(SameAnswer, TheHybridExampleMatchesOneWorker) {
+  const Scratch scratch;
+  const std::string job = in_source("examples/hybrid.pbtxt");
+  const std::string plain = scratch.write(
+      "plain.pbtxt", std::regex_replace(read_file(job), std::regex(R"(workers: \[.*?\]|cluster \{.*)"), ""));
+  EXPECT_LT(update_error(train_on_threads(plain, {"steps: 0"}).weights, train_on_threads(plain, {}).weights,
+                         train_on_processes(job, {}).weights),
+            kKinkedTolerance);
+}
+
 // The comparison must be able to fail.
 TEST(SameAnswer, DoublingAnyOneWorkersShareIsCaught) {
   struct Doubling : WrappedDevice {
-    Doubling(int threads, int doubled) : WrappedDevice(threads), worker(doubled) {}
+    Doubling(DeviceSettings settings, int doubled) : WrappedDevice(settings), worker(doubled) {}
     Kernel compile(const Operation& operation) override {
       Operation changed = operation;
       if (auto* update = std::get_if<op::Update>(&changed)) update->shares.push_back(update->shares.at(worker));
@@ -160,8 +171,9 @@ TEST(SameAnswer, DoublingAnyOneWorkersShareIsCaught) {
     int worker;
   };
   for (int worker = 0; worker < 3; ++worker) {
-    const Trained run = train_on_threads(reference_job(), {cluster(3, 1)},
-                                         [&](int threads) { return std::make_unique<Doubling>(threads, worker); });
+    const Trained run = train_on_threads(reference_job(), {cluster(3, 1)}, [&](DeviceSettings settings) {
+      return std::make_unique<Doubling>(settings, worker);
+    });
     EXPECT_GT(update_error(reference_file("start"), reference_file("smooth"), run.weights), kKinkedTolerance);
   }
 }

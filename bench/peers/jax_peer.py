@@ -46,6 +46,28 @@ def lenet() -> Model:
     return [layer(5, 5, 1, 32), layer(5, 5, 32, 64), layer(3136, 512), layer(512, 10)], apply
 
 
+def gpt() -> Model:
+    def norm(x: jax.Array, weights: Layer) -> jax.Array:
+        return jax.nn.standardize(x, epsilon=1e-5) * weights[0] + weights[1]
+
+    def apply(layers: list[Layer], tokens: jax.Array) -> jax.Array:
+        (table, positions), *blocks, last = layers
+        x = table[tokens] + positions
+        for first, enter, leave, second, up, down in itertools.batched(blocks, 6):
+            q, k, v = jnp.unstack(dense(norm(x, first), enter).reshape(*tokens.shape, 3, 4, 64), axis=2)
+            x += dense(jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape), leave)
+            x += dense(jax.nn.gelu(dense(norm(x, second), up)), down)
+        return norm(x, last) @ table.T
+
+    def scale() -> Layer:
+        return jnp.ones(256), jnp.zeros(256)
+
+    layers = [(layer(256, 256)[0], jnp.zeros((128, 256)))]
+    for _ in range(4):
+        layers += [scale(), layer(256, 768), layer(256, 256), scale(), layer(256, 1024), layer(1024, 256)]
+    return [*layers, scale()], apply
+
+
 def momentum(state: State, gradient: jax.Array) -> State:
     weight, velocity, unused = state
     velocity = 0.9 * velocity + gradient
@@ -61,6 +83,7 @@ def adamw(state: State, gradient: jax.Array) -> State:
 WORKLOADS = {
     "mlp": (lambda: mlp([784, 1568, 10], jax.nn.sigmoid), (64, 784), momentum),
     "lenet": (lenet, (128, 28, 28, 1), momentum),
+    "gpt": (gpt, (16, 128), adamw),
     "wide": (lambda: mlp([784, 4096, 4096, 10], jax.nn.relu), (128, 784), adamw),
 }
 
@@ -80,10 +103,13 @@ def main(name: str) -> None:
 
     jitted = jax.jit(step, donate_argnums=0)
     states = [(leaf, jnp.zeros_like(leaf), jnp.zeros_like(leaf)) for leaf in leaves]
-    batches = [
-        (jnp.asarray(rng.normal(size=shape), jnp.float32), jnp.asarray(rng.integers(10, size=shape[0])))
-        for _ in range(64)
-    ]
+    
+    def draw() -> tuple[jax.Array, jax.Array]:
+        if name == "gpt":
+            return jnp.asarray(rng.integers(256, size=shape)), jnp.asarray(rng.integers(256, size=shape))
+        return jnp.asarray(rng.normal(size=shape), jnp.float32), jnp.asarray(rng.integers(10, size=shape[0]))
+
+    batches = [draw() for _ in range(64)]
     times: list[float] = []
     while len(times) < 9 or sum(times[4:]) < 3:
         start = time.perf_counter()

@@ -41,6 +41,12 @@ class Device {
   virtual Kernel compile(const Operation& operation) = 0;
 };
 
-using DeviceFactory = std::function<std::unique_ptr<Device>(int threads)>;
+struct DeviceSettings {
+  int threads = 1;
+  // Round the factors of op::Matmul and of the convolutions to bfloat16.
+  bool bfloat16 = false;
+};
+
+using DeviceFactory = std::function<std::unique_ptr<Device>(DeviceSettings)>;
 
 }  // namespace weft

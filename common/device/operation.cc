@@ -7,6 +7,21 @@ void append(std::vector<Tensor*>& list, std::vector<Tensor>& tensors) {
   for (Tensor& tensor : tensors) list.push_back(&tensor);
 }
 
+Operands with(op::ChannelScaling& o, Operands operands) {
+  operands.reads.insert(operands.reads.end(), {&o.in, &o.mean, &o.variance, &o.weight});
+  return operands;
+}
+
+Operands with(op::Heads& o, Operands operands) {
+  operands.reads.insert(operands.reads.end(), {&o.query, &o.key, &o.value, &o.mask});
+  return operands;
+}
+
+Operands with(op::Recurrence& o, Operands operands) {
+  operands.reads.insert(operands.reads.end(), {&o.weight, &o.peepholes, &o.mask});
+  return operands;
+}
+
 Operands list(op::Copy& o) { return {{&o.in}, {&o.out}}; }
 Operands list(op::SumRows& o) { return {{&o.in}, {&o.out}}; }
 Operands list(op::Activate& o) { return {{&o.in}, {&o.out}}; }
@@ -16,7 +31,51 @@ Operands list(op::ConvolveInputGradient& o) { return {{&o.gradient, &o.weight}, 
 Operands list(op::ConvolveWeightGradient& o) { return {{&o.gradient, &o.in}, {&o.weight_gradient, &o.bias_gradient}}; }
 Operands list(op::Pool& o) { return {{&o.in}, {&o.out, &o.choices}}; }
 Operands list(op::PoolGradient& o) { return {{&o.gradient, &o.choices}, {&o.out}}; }
-Operands list(op::SoftmaxLoss& o) { return {{&o.logits, &o.labels, &o.scale}, {&o.totals, &o.gradient}}; }
+Operands list(op::AddRow& o) { return {{&o.in, &o.row}, {&o.out}}; }
+Operands list(op::SumSquares& o) { return {{&o.in}, {&o.out}}; }
+Operands list(op::Multiply& o) { return {{&o.a, &o.b}, {&o.out}}; }
+Operands list(op::Dropout& o) { return {{&o.in, &o.step}, {&o.out}}; }
+Operands list(op::ChannelMoments& o) { return {{&o.in}, {&o.moments}}; }
+Operands list(op::NormaliseChannels& o) { return with(o.of, {{&o.bias, &o.addend}, {&o.out}}); }
+Operands list(op::ChannelGradientSums& o) { return with(o.of, {{&o.gradient}, {&o.sums}}); }
+Operands list(op::NormaliseChannelsGradient& o) { return with(o.of, {{&o.gradient, &o.sums}, {&o.out}}); }
+Operands list(op::NormaliseRows& o) { return {{&o.in, &o.weight, &o.bias}, {&o.out, &o.scales}}; }
+Operands list(op::LocalResponse& o) { return {{&o.in, &o.gradient}, {&o.out}}; }
+Operands list(op::Softmax& o) { return {{&o.in}, {&o.out}}; }
+Operands list(op::SoftmaxGradient& o) { return {{&o.gradient, &o.y}, {&o.out}}; }
+Operands list(op::GatherRows& o) { return {{&o.table, &o.rows.ids}, {&o.out}}; }
+Operands list(op::ScatterRows& o) { return {{&o.values, &o.rows.ids}, {&o.table}}; }
+Operands list(op::MergeRows& o) { return {{&o.values, &o.rows.ids}, {&o.merged_ids, &o.merged}}; }
+Operands list(op::PoolSteps& o) { return {{&o.in, &o.mask}, {&o.out}}; }
+Operands list(op::Rotate& o) { return {{&o.in}, {&o.out}}; }
+Operands list(op::Attend& o) { return with(o.heads, {{}, {&o.out, &o.log_sums}}); }
+Operands list(op::ClassLoss& o) { return {{&o.scores, &o.labels, &o.scale}, {&o.total, &o.gradient, &o.verdicts}}; }
+Operands list(op::PointLoss& o) {
+  return {{&o.predictions, &o.labels, &o.scale}, {&o.total, &o.gradient, &o.verdicts}};
+}
+
+Operands list(op::NormaliseRowsGradient& o) {
+  return {{&o.gradient, &o.in, &o.scales, &o.weight}, {&o.out, &o.weight_gradient, &o.bias_gradient}};
+}
+
+Operands list(op::AttendGradient& o) {
+  return with(o.heads, {{&o.gradient, &o.out, &o.log_sums}, {&o.query_gradient, &o.key_gradient, &o.value_gradient}});
+}
+
+Operands list(op::Recur& o) {
+  return with(o.of, {{&o.projected, &o.bias, &o.start}, {&o.out, &o.previous, &o.saved, &o.end}});
+}
+
+Operands list(op::RecurGradient& o) {
+  return with(o.of,
+              {{&o.gradient, &o.previous, &o.saved}, {&o.projected_gradient, &o.hidden_gradient, &o.peephole_terms}});
+}
+
+Operands list(op::PoolMoments& o) {
+  Operands operands{{}, {&o.moments}};
+  append(operands.reads, o.parts);
+  return operands;
+}
 
 Operands list(op::Sum& o) {
   Operands operands{{}, {&o.out}};
@@ -25,7 +84,7 @@ Operands list(op::Sum& o) {
 }
 
 Operands list(op::Update& o) {
-  Operands operands{{&o.scalars}, {&o.value}};
+  Operands operands{{&o.scalars, &o.squared_norm, &o.rows.ids}, {&o.value}};
   append(operands.reads, o.shares);
   append(operands.writes, o.state);
   return operands;
@@ -33,7 +92,7 @@ Operands list(op::Update& o) {
 
 Operands list(op::Matmul& o) {
   Operands operands = o.update ? list(*o.update) : Operands{{}, {&o.out}};
-  operands.reads.insert(operands.reads.end(), {&o.a, &o.b, &o.bias});
+  operands.reads.insert(operands.reads.end(), {&o.a, &o.b, &o.bias, &o.addend});
   return operands;
 }
 

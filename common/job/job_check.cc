@@ -24,6 +24,7 @@ void check_cluster(const proto::Cluster& cluster) {
   check_number(cluster, "workers", 1, kMaxNodesOfARole);
   check_number(cluster, "servers", 0, kMaxNodesOfARole);
   check_number(cluster, "timeout_seconds", 1);
+  check_number(cluster, "micro_batches", 1, 4096);
   check_number(cluster, "shares", 0);
   if (cluster.shares().empty()) return;
   if (cluster.shares_size() != cluster.workers()) {
@@ -50,6 +51,8 @@ void check_job(const proto::Job& job) {
   require_field(job, "data", "the job", R"({ train { npy { inputs: "x.npy" labels: "y.npy" } } })");
   require_field(job.data(), "train", "data", R"({ npy { inputs: "x.npy" labels: "y.npy" } })");
   check_number(job.data(), "scale", std::numeric_limits<float>::lowest());
+  check_number(job.data(), "padding", std::numeric_limits<int32_t>::lowest(), std::numeric_limits<int32_t>::max());
+  check_number(job.evaluate(), "top_k", 1);
   require_field(job, "net", "the job", "{ layer { dense { units: 10 } } layer { softmax_loss {} } }");
   check_nesting(job.net().layer(), 0);
   require_field(job, "updater", "the job", "{ learning_rate: 0.01 sgd {} }");

@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "common/device/cpu/cpu_device.h"
 #include "common/error.h"
 #include "common/host.h"
 #include "common/plan_queries.h"
@@ -20,6 +21,7 @@ wire::Member describe_self(const plan::Node& identity) {
   self.set_cores(usable_cores());
   self.set_machine_memory(machine_memory());
   self.set_memory(usable_memory());
+  self.set_multiplies_bfloat16(cpu_multiplies_bfloat16());
   return self;
 }
 

@@ -1,14 +1,16 @@
 #include "common/params/shard.h"
 
+#include "common/error.h"
 #include "common/params/initial_values.h"
 #include "common/params/updater.h"
+#include "common/storage/array.h"
 
 namespace weft {
 
 Shard::Shard(const plan::Plan& plan, int node, Arena& arena, const std::map<int, Tensor>& buckets)
     : plan_(plan),
       node_(node),
-      rule_(update_rule(plan.updater())),
+
       scalars_(arena.reserve({sizeof(UpdateScalars) / sizeof(float)})) {
   std::map<int, int64_t> bucket_sizes;
   std::map<int, Range> places;
@@ -23,7 +25,11 @@ Shard::Shard(const plan::Plan& plan, int node, Arena& arena, const std::map<int,
   for (const auto& [bucket, size] : bucket_sizes) {
     Holding& holding = by_bucket_[bucket];
     holding.value = buckets.contains(bucket) ? buckets.at(bucket) : arena.reserve({size});
-    for (int slot = 0; slot < state_slots(rule_); ++slot) holding.state.push_back(arena.reserve({size}));
+    const int slots = state_slots(update_rule(plan.updater(), plan.buckets(bucket).treatment()));
+    for (int slot = 0; slot < slots; ++slot) holding.state.push_back(arena.reserve({size}));
+    if (goes_by_row(plan.buckets(bucket)) && !other_users(bucket).empty()) {
+      replies_.try_emplace(bucket, plan, bucket, arena.reserve(RowParcel::reply_shape(plan, bucket)));
+    }
   }
   for (const auto& [index, place] : places) {
     const plan::Chunk& chunk = plan.chunks(index);
@@ -34,8 +40,8 @@ Shard::Shard(const plan::Plan& plan, int node, Arena& arena, const std::map<int,
   }
 }
 
-std::vector<int> Shard::other_users(int chunk) const {
-  const auto& all = plan_.buckets(plan_.chunks(chunk).bucket()).users();
+std::vector<int> Shard::other_users(int bucket) const {
+  const auto& all = plan_.buckets(bucket).users();
   std::vector<int> users(all.begin(), all.end());
   std::erase(users, node_);
   return users;
@@ -44,38 +50,22 @@ std::vector<int> Shard::other_users(int chunk) const {
 Script Shard::publish_script() const {
   Script script;
   for (const int chunk : order_) {
-    for (const int user : other_users(chunk)) {
+    for (const int user : other_users(plan_.chunks(chunk).bucket())) {
       script.emplace_back(Transfer{Transfer::Kind::kSend, {Traffic::kWeight, chunk, user}, by_chunk_.at(chunk).value});
     }
   }
+  for (const auto& [bucket, reply] : replies_) write_row_reply(script, bucket, false);
   return script;
 }
 
-void Shard::write_update(Script& script, int chunk, const Tensor& own_share) const {
-  using enum Transfer::Kind;
-  const Holding& holding = by_chunk_.at(chunk);
-  op::Update update{holding.value, holding.state, {}, scalars_, rule_};
-  Script afterwards;
-  for (const int user : plan_.buckets(plan_.chunks(chunk).bucket()).users()) {
-    if (user == node_) {
-      update.shares.push_back(own_share);
-      continue;
-    }
-    const Edge gradients{Traffic::kWeightGradient, chunk, user};
-    const Edge weights{Traffic::kWeight, chunk, user};
-    const Tensor& share = update.shares.emplace_back(holding.value.shape());
-    script.emplace_back(Transfer{kBorrow, gradients, share});
-    script.emplace_back(Transfer{kReclaim, weights, holding.value});
-    afterwards.emplace_back(Transfer{kRelease, gradients, share});
-    afterwards.emplace_back(Transfer{kSend, weights, holding.value, /*for_next_step=*/true});
+void Shard::write_row_reply(Script& script, int bucket, bool for_next_step) const {
+  const RowParcel& reply = replies_.at(bucket);
+  script.emplace_back(
+      op::GatherRows{reply.values(), by_bucket_.at(bucket).value.rows(reply.values().size(1)), reply.rows()});
+  for (const int user : other_users(bucket)) {
+    script.emplace_back(Transfer{Transfer::Kind::kSend, RowParcel::edge(plan_, Traffic::kWeight, bucket, user),
+                                 reply.all(), for_next_step});
   }
-  script.emplace_back(std::move(update));
-  script.insert(script.end(), afterwards.begin(), afterwards.end());
-}
-
-void Shard::write_local_update(Script& script, int bucket, const Tensor& gradient) const {
-  const Holding& holding = by_bucket_.at(bucket);
-  script.emplace_back(op::Update{holding.value, holding.state, {gradient}, scalars_, rule_});
 }
 
 void Shard::connect(Channels& channels) const {
@@ -113,8 +103,32 @@ void Shard::load(Machine& machine) const {
 }
 
 void Shard::begin_step(Device& device, int64_t step) {
-  host_scalars_ = update_scalars(plan_.updater(), step);
+  host_scalars_ = update_scalars(plan_.updater(), step, plan_.steps());
   device.upload(scalars_, &host_scalars_);
+}
+
+void Shard::end_step(Device& device, int64_t step) {
+  device.download(&host_scalars_, scalars_);
+  device.synchronize();
+  if (host_scalars_.fault == 0) return;
+  // Backward spreads the damage towards the inputs, so the last parameter that has any is nearest its cause.
+  int last = 0;
+  const Memory buffer = device.allocate_staging(largest_chunk_bytes());
+  for (const auto& [chunk, holding] : by_chunk_) {
+    std::vector<Tensor> tensors = holding.state;
+    tensors.push_back(holding.value);
+    for (const Tensor& tensor : tensors) {
+      device.download(buffer.get(), tensor);
+      device.synchronize();
+      for_each_stretch(plan_, plan_.chunks(chunk), [&](int parameter, int64_t /*first*/, Range place) {
+        const std::span stretch(reinterpret_cast<const float*>(buffer.get()) + place.begin, place.size());
+        if (!all_finite(stretch)) last = std::max(last, parameter);
+      });
+    }
+  }
+  throw RunError(
+      "the gradient or the update of {} is NaN or infinite at step {}; try a lower learning_rate, or clip_norm",
+      plan_.parameters(last).name(), step + 1);
 }
 
 void Shard::save(Machine& machine, int64_t step) const {

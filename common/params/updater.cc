@@ -3,56 +3,102 @@
 #include <cmath>
 
 #include "common/job/field_error.h"
+#include "common/params/schedule.h"
 
 namespace weft {
 namespace {
 
-void check_decay_rate(const google::protobuf::Message& rule, const char* field, double rate) {
-  if (!(rate >= 0 && rate < 1)) throw FieldError(rule, field, "{} is {}, but must be from 0 to below 1", field, rate);
-}
+using proto::Updater;
+
+// The rules' messages name alike what they have in common, so it is read by name.
+class RuleFields {
+ public:
+  explicit RuleFields(const Updater& updater)
+      : rule_(Updater::GetReflection()->GetMessage(updater,
+                                                   Updater::descriptor()->FindFieldByNumber(updater.rule_case()))) {}
+
+  const google::protobuf::Message& message() const { return rule_; }
+  bool has(const char* name) const { return rule_.GetDescriptor()->FindFieldByName(name) != nullptr; }
+  // Zero if the rule has no such setting.
+  double exact(const char* name) const {
+    return has(name) ? rule_.GetReflection()->GetDouble(rule_, rule_.GetDescriptor()->FindFieldByName(name)) : 0;
+  }
+  float operator[](const char* name) const { return static_cast<float>(exact(name)); }
+  float one_minus(const char* name) const { return static_cast<float>(1 - exact(name)); }
+
+ private:
+  const google::protobuf::Message& rule_;
+};
 
 }  // namespace
 
-void check_updater(const proto::Updater& updater) {
+void check_updater(const Updater& updater) {
   check_number(updater, "learning_rate", 0);
+  for (const char* field : {"clip_norm", "clip_value"}) check_number(updater, field, 1e-30);
+  check_schedule(updater.schedule());
   require_choice(updater, "rule", "updater");
-  if (updater.has_sgd()) {
-    const proto::Sgd& sgd = updater.sgd();
-    check_decay_rate(sgd, "momentum", sgd.momentum());
-    check_number(sgd, "weight_decay", 0);
-    if (sgd.nesterov() && sgd.momentum() == 0) {
-      throw FieldError(sgd, "nesterov", "nesterov needs a momentum above 0, such as momentum: 0.9");
+  const RuleFields rule(updater);
+  for (const char* field : {"momentum", "beta1", "beta2", "alpha", "rho"}) {
+    if (const double rate = rule.exact(field); !(rate >= 0 && rate < 1)) {
+      throw FieldError(rule.message(), field, "{} is {}, but must be from 0 to below 1", field, rate);
     }
-  } else {
-    const proto::AdamW& adam = updater.adamw();
-    check_decay_rate(adam, "beta1", adam.beta1());
-    check_decay_rate(adam, "beta2", adam.beta2());
-    check_number(adam, "epsilon", 1e-30);
-    check_number(adam, "weight_decay", 0);
+  }
+  check_number(rule.message(), "weight_decay", 0);
+  if (rule.has("epsilon")) check_number(rule.message(), "epsilon", 1e-30);
+  if (updater.sgd().nesterov() && updater.sgd().momentum() == 0) {
+    throw FieldError(updater.sgd(), "nesterov", "nesterov needs a momentum above 0, such as momentum: 0.9");
   }
 }
 
-UpdateRule update_rule(const proto::Updater& updater) {
-  if (updater.has_adamw()) {
-    const proto::AdamW& adam = updater.adamw();
-    return rule::AdamW{static_cast<float>(1 - adam.beta1()), static_cast<float>(1 - adam.beta2()),
-                       static_cast<float>(adam.epsilon()), static_cast<float>(adam.weight_decay())};
+UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment) {
+  if (treatment.kind() == plan::Treatment::AVERAGED) return rule::Average{static_cast<float>(treatment.average_rate())};
+  if (treatment.kind() != plan::Treatment::LEARNED) return rule::Sgd{};
+  const RuleFields rule(updater);
+  switch (updater.rule_case()) {
+    case Updater::kAdam:
+    case Updater::kAdamw:
+      return rule::Adam{rule.one_minus("beta1"), rule.one_minus("beta2"), rule["epsilon"]};
+    case Updater::kAdamax:
+      return rule::Adamax{rule.one_minus("beta1"), rule["beta2"], rule["epsilon"]};
+    case Updater::kAdagrad:
+      return rule::RootOfSquares{1, 1, rule["epsilon"]};
+    case Updater::kAdadelta:
+      return rule::Adadelta{rule.one_minus("rho"), rule["epsilon"]};
+    case Updater::kRmsprop: {
+      const rule::RootOfSquares root{rule["alpha"], rule.one_minus("alpha"), rule["epsilon"]};
+      if (rule["momentum"] == 0) return root;
+      return rule::RmsPropMomentum{root, rule["momentum"]};
+    }
+    default:
+      if (rule["momentum"] == 0) return rule::Sgd{};
+      return rule::Momentum{rule["momentum"], updater.sgd().nesterov()};
   }
-  const proto::Sgd& sgd = updater.sgd();
-  const auto weight_decay = static_cast<float>(sgd.weight_decay());
-  if (sgd.momentum() == 0) return rule::Sgd{weight_decay};
-  return rule::Momentum{static_cast<float>(sgd.momentum()), weight_decay, sgd.nesterov()};
+}
+
+UpdateSettings update_settings(const Updater& updater, const plan::Treatment& treatment) {
+  UpdateSettings settings{.rate_multiplier = static_cast<float>(treatment.lr_mult()),
+                          .clip_norm = static_cast<float>(updater.clip_norm()),
+                          .clip_value = static_cast<float>(updater.clip_value())};
+  (updater.has_adamw() ? settings.decoupled_decay : settings.decay) =
+      static_cast<float>(RuleFields(updater).exact("weight_decay") * treatment.decay_mult());
+  return settings;
 }
 
 int state_slots(const UpdateRule& rule) {
   return std::visit([]<class Rule>(const Rule&) { return Rule::kSlots; }, rule);
 }
 
-UpdateScalars update_scalars(const proto::Updater& updater, int64_t step) {
+bool ignores_zero_gradients(const Updater& updater, const plan::Treatment& treatment) {
+  return (updater.has_adagrad() || (updater.has_sgd() && updater.sgd().momentum() == 0)) &&
+         update_settings(updater, treatment).decay == 0;
+}
+
+UpdateScalars update_scalars(const Updater& updater, int64_t step, int64_t steps) {
+  const RuleFields rule(updater);
   const auto updates = static_cast<double>(step + 1);
-  return {static_cast<float>(updater.learning_rate()),
-          static_cast<float>(1 / (1 - std::pow(updater.adamw().beta1(), updates))),
-          static_cast<float>(1 / std::sqrt(1 - std::pow(updater.adamw().beta2(), updates)))};
+  return {static_cast<float>(learning_rate_at(updater, step, steps)),
+          static_cast<float>(1 / (1 - std::pow(rule.exact("beta1"), updates))),
+          static_cast<float>(1 / std::sqrt(1 - std::pow(rule.exact("beta2"), updates)))};
 }
 
 }  // namespace weft

@@ -9,41 +9,75 @@ bool is_whole_temporary(const Tensor& tensor) { return tensor.storage()->tempora
 
 // Each `absorb` makes the producer do the consumer's work too, or returns false. An element-wise consumer may see the
 // result under another shape but in the same order, so the producer keeps its own view and only moves it.
-bool absorb(auto& /*producer*/, const auto& /*consumer*/) { return false; }
+bool absorb(auto& /*producer*/, const auto& /*consumer*/, const Tensor& /*result*/) { return false; }
 
 template <class Producer>
-  requires std::same_as<Producer, op::Matmul> || std::same_as<Producer, op::Convolve>
-bool absorb(Producer& producer, const op::Activate& activate) {
-  if (producer.activation != Activation::kNone) return false;
+  requires requires(Producer producer) { producer.activation; }
+bool absorb(Producer& producer, const op::Activate& activate, const Tensor& /*result*/) {
+  if (producer.activation != Activation::kNone || !suits_epilogue(activate.kind)) return false;
   producer.activation = activate.kind;
   producer.out = producer.out.moved_to(activate.out);
   return true;
 }
 
-bool absorb(op::Matmul& matmul, const op::Update& update) {
-  if (update.shares.size() != 1 || matmul.activation != Activation::kNone || matmul.bias) return false;
+template <class Producer>
+  requires requires(Producer producer) { producer.addend; }
+bool absorb(Producer& producer, const op::Sum& sum, const Tensor& result) {
+  if (producer.activation != Activation::kNone || producer.addend || sum.terms.size() != 2) return false;
+  producer.addend = producer.out.moved_to(sum.terms[sum.terms[0].storage() == result.storage() ? 1 : 0]);
+  producer.out = producer.out.moved_to(sum.out);
+  return true;
+}
+
+bool absorb(op::Matmul& matmul, const op::Update& update, const Tensor& /*result*/) {
+  if (update.shares.size() != 1 || update.rows.ids || matmul.activation != Activation::kNone || matmul.bias ||
+      matmul.addend)
+    return false;
   matmul.update = update;
   matmul.update->shares.clear();
   matmul.out = {};
   return true;
 }
 
+// The inputs of which an operation reads each number only before it writes the same number of its result.
+std::vector<Tensor> overwritable(const auto& /*op*/) { return {}; }
+std::vector<Tensor> overwritable(const op::Sum& op) { return op.terms; }
+std::vector<Tensor> overwritable(const op::AddRow& op) { return {op.in}; }
+std::vector<Tensor> overwritable(const op::Multiply& op) { return {op.a, op.b}; }
+std::vector<Tensor> overwritable(const op::Activate& op) { return {op.in}; }
+std::vector<Tensor> overwritable(const op::ActivationGradient& op) { return {op.gradient, op.y}; }
+std::vector<Tensor> overwritable(const op::Dropout& op) { return {op.in}; }
+std::vector<Tensor> overwritable(const op::Matmul& op) { return {op.addend}; }
+std::vector<Tensor> overwritable(const op::NormaliseChannels& op) { return {op.of.in, op.addend}; }
+std::vector<Tensor> overwritable(const op::NormaliseChannelsGradient& op) { return {op.gradient, op.of.in}; }
+std::vector<Tensor> overwritable(const op::NormaliseRowsGradient& op) { return {op.out ? op.gradient : Tensor()}; }
+std::vector<Tensor> overwritable(const op::SoftmaxGradient& op) { return {op.gradient, op.y}; }
+
 class Optimiser {
  public:
   Optimiser(Script& script, const Device& device) : script_(script), device_(device), usage_(script) {}
 
-  void run() {
+  void fuse() {
     for (size_t at = 0; at < script_.size(); ++at) gate_before_unpooling(at);
     for (size_t at = 0; at < script_.size(); ++at) fuse_into_producer(at);
+    sweep();
+  }
+
+  // After this, elements of temporaries are written more than once.
+  void share_memory() {
     for (size_t at = 0; at < script_.size(); ++at) produce_in_place_of_copy(at);
     for (size_t at = 0; at < script_.size(); ++at) overwrite_dead_input(at);
+    sweep();
+  }
+
+ private:
+  void sweep() {
     std::erase_if(script_, [](Instruction& instruction) {
       const auto* copy = operation_as<op::Copy>(instruction);
       return copy != nullptr && !copy->in;
     });
   }
 
- private:
   // Leaves a copy of nothing, to be swept up at the end, so that positions hold meanwhile.
   void remove(size_t at) { replace(at, op::Copy{}); }
 
@@ -77,7 +111,11 @@ class Optimiser {
       const std::optional<size_t> source = private_producer(*input);
       if (!source || !std::holds_alternative<Operation>(script_[*source])) continue;
       Operation fused = std::get<Operation>(script_[*source]);
-      const bool absorbed = std::visit([](auto& a, const auto& b) { return absorb(a, b); }, fused, *consumer);
+      const auto absorbs = [&](const auto* next) {
+        return next != nullptr && std::visit([&](auto& producer) { return absorb(producer, *next, *input); }, fused);
+      };
+      const bool absorbed = absorbs(std::get_if<op::Activate>(consumer)) || absorbs(std::get_if<op::Sum>(consumer)) ||
+                            absorbs(std::get_if<op::Update>(consumer));
       if (!absorbed || !can_move_up(at, *source) || !device_.accepts(fused)) continue;
       remove(at);
       replace(*source, std::move(fused));
@@ -91,11 +129,12 @@ class Optimiser {
     const auto* gate = operation_as<op::ActivationGradient>(script_[at]);
     const std::optional<size_t> source = gate != nullptr ? private_producer(gate->gradient) : std::nullopt;
     const auto* unpool = source ? operation_as<op::PoolGradient>(script_[*source]) : nullptr;
-    if (unpool == nullptr || !unpool->choices) return;
+    if (unpool == nullptr || !unpool->choices || needs_input_for_gradient(gate->kind)) return;
     const auto* pool = operation_as<op::Pool>(script_[usage_.of(unpool->choices).front().position]);
     if (!pool->in.same_view(gate->y)) return;
 
-    const op::ActivationGradient early{Tensor::like(pool->out), unpool->gradient, pool->out, gate->kind};
+    const op::ActivationGradient early{Tensor::like(pool->out), unpool->gradient, pool->out, gate->kind,
+                                       gate->constants};
     op::PoolGradient late = *unpool;
     late.gradient = early.out;
     late.out = gate->out;
@@ -115,17 +154,18 @@ class Optimiser {
   }
 
   void overwrite_dead_input(size_t at) {
-    Instruction& instruction = script_[at];
-    if (operation_as<op::Activate>(instruction) == nullptr && operation_as<op::Sum>(instruction) == nullptr &&
-        operation_as<op::ActivationGradient>(instruction) == nullptr) {
-      return;
-    }
-    const Operands operands = operands_of(instruction);
-    const Tensor& out = *operands.writes.front();
+    auto* operation = std::get_if<Operation>(&script_[at]);
+    if (operation == nullptr) return;
+    const std::vector<Tensor> inputs = std::visit([](const auto& op) { return overwritable(op); }, *operation);
+    if (inputs.empty()) return;
+    const Tensor out = *operands_of(script_[at]).writes.front();
     if (!is_whole_temporary(out)) return;
-    for (const Tensor* input : operands.reads) {
-      if (is_whole_temporary(*input) && usage_.of(*input).back().position == at) {
-        usage_.rehome(out, *input);
+    for (const Tensor& input : inputs) {
+      if (!input || !is_whole_temporary(input) || input.count() != out.count()) continue;
+      const auto& mentions = usage_.of(input);
+      // Not if it is also read in another way, such as a product's factor.
+      if (mentions.back().position == at && std::ranges::count(mentions, at, &Usage::Mention::position) == 1) {
+        usage_.rehome(out, input);
         return;
       }
     }
@@ -138,6 +178,13 @@ class Optimiser {
 
 }  // namespace
 
-void optimise(Script& script, const Device& device) { Optimiser(script, device).run(); }
+void optimise(Script& script, const Device& device, Cache cache) {
+  Optimiser(script, device).fuse();
+  // After fusion, so that an activation is computed again by the very same kernel.
+  if (cache == Cache::kNone) recompute_activations(script);
+  if (cache == Cache::kHost && !device.shares_host_memory()) stash_activations(script);
+  std::erase_if(script, [](const Instruction& instruction) { return std::holds_alternative<Mark>(instruction); });
+  Optimiser(script, device).share_memory();
+}
 
 }  // namespace weft

@@ -51,7 +51,7 @@ Action compile_arrival(const Transfer& transfer, Machine& machine) {
   Channels::Inlet& inlet = machine.channels().inlet(transfer.edge);
   const size_t bytes = transfer.tensor.bytes();
   return [&machine, &inlet, transfer, bytes](int64_t step) {
-    if (transfer.kind == kRefresh && inlet.released > step) return;
+    if (transfer.kind == kRefresh && inlet.released_step == step) return;
     const std::byte* arrived = machine.channels().receive(inlet, step, bytes);
     if (transfer.kind == kBorrow && machine.device().shares_host_memory()) {
       transfer.tensor.storage()->address = const_cast<std::byte*>(arrived);
@@ -81,6 +81,28 @@ Action compile_transfer(const Transfer& transfer, Machine& machine) {
   }
 }
 
+// Gives each ticket host memory, which is free again once the tensor has come back.
+class Cloakroom {
+ public:
+  explicit Cloakroom(Device& device) : device_(device) {}
+
+  Action compile(const Stash& stash) {
+    const size_t bytes = stash.tensor.bytes();
+    if (stash.restores) {
+      const Memory& place = free_.emplace(bytes, taken_.at(stash.ticket))->second;
+      return [&device = device_, stash, place](int64_t) { device.upload(stash.tensor, place.get()); };
+    }
+    const auto spare = free_.extract(bytes);
+    const Memory& place = taken_[stash.ticket] = spare ? spare.mapped() : device_.allocate_staging(bytes);
+    return [&device = device_, stash, place](int64_t) { device.download(place.get(), stash.tensor); };
+  }
+
+ private:
+  Device& device_;
+  std::map<int, Memory> taken_;
+  std::multimap<size_t, Memory> free_;
+};
+
 }  // namespace
 
 Memory Machine::staging(const Edge& edge, size_t bytes) {
@@ -92,12 +114,17 @@ Memory Machine::staging(const Edge& edge, size_t bytes) {
   return memory;
 }
 
-Program::Program(Script script, Machine& machine) {
-  optimise(script, machine.device());
+Program::Program(Script script, Machine& machine, Cache cache) {
+  optimise(script, machine.device(), cache);
+  Cloakroom cloakroom(machine.device());
   std::vector<Arena::Lifetime> lifetimes = lifetimes_in(script, machine.device());
   for (size_t at = 0; at < script.size(); ++at) {
     if (const auto* transfer = std::get_if<Transfer>(&script[at])) {
       actions_.push_back(compile_transfer(*transfer, machine));
+      continue;
+    }
+    if (const auto* stash = std::get_if<Stash>(&script[at])) {
+      actions_.push_back(cloakroom.compile(*stash));
       continue;
     }
     Kernel kernel = machine.device().compile(std::get<Operation>(script[at]));
@@ -108,8 +135,8 @@ Program::Program(Script script, Machine& machine) {
   machine.arena().share(std::move(lifetimes));
 }
 
-void lay_out(Script script, const Device& device, Arena& arena) {
-  optimise(script, device);
+void lay_out(Script script, const Device& device, Arena& arena, Cache cache) {
+  optimise(script, device, cache);
   arena.share(lifetimes_in(script, device));
 }
 

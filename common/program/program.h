@@ -4,7 +4,7 @@
 #include <map>
 
 #include "common/program/arena.h"
-#include "common/program/script.h"
+#include "common/program/cache.h"
 #include "common/transport/channels.h"
 
 namespace weft {
@@ -34,7 +34,7 @@ class Machine {
 // A script, optimised, laid out in the arena and compiled for the device. Running it replays a fixed list of calls.
 class Program {
  public:
-  Program(Script script, Machine& machine);
+  Program(Script script, Machine& machine, Cache cache = Cache::kDevice);
 
   // `step` counts the updates applied so far. Work may still be queued on the device when this returns.
   void run(int64_t step) const {
@@ -46,6 +46,6 @@ class Program {
 };
 
 // Optimises the script and lays it out in the arena without compiling it. Kernels' scratch memory is left out.
-void lay_out(Script script, const Device& device, Arena& arena);
+void lay_out(Script script, const Device& device, Arena& arena, Cache cache = Cache::kDevice);
 
 }  // namespace weft

@@ -31,7 +31,24 @@ struct Transfer {
   bool for_next_step = false;
 };
 
-using Instruction = std::variant<Operation, Transfer>;
+// Says whose instructions follow, for the cache modes: a stage's, going one way through one micro-batch. Stages are
+// numbered in forward order.
+struct Mark {
+  static constexpr int kNoStage = -1;
+
+  int micro_batch = 0;
+  int stage = kNoStage;
+  bool backward = false;
+};
+
+// Parks a tensor in the host's memory, or brings back the one that was parked under this ticket.
+struct Stash {
+  Tensor tensor;
+  int ticket;
+  bool restores;
+};
+
+using Instruction = std::variant<Operation, Transfer, Mark, Stash>;
 
 // What one node does in one step, in order. It names no device and no address, so any process can write and check
 // any node's script.
@@ -44,6 +61,13 @@ template <class Op>
 Op* operation_as(Instruction& instruction) {
   return std::get_if<Op>(std::get_if<Operation>(&instruction));
 }
+
+// Gives each of `nodes` every one's tensor, in their order. All must call it with the same traffic and index.
+std::vector<Tensor> all_gather(Script& script, const Tensor& own, Traffic traffic, int index, int self,
+                               const std::vector<int>& nodes);
+
+// Reclaims every temporary that the script sends: before its edge is used again, or else at the end.
+void reclaim_temporaries(Script& script);
 
 // Tensor bytes that one run of the script sends.
 TrafficBytes bytes_sent_by(const Script& script);

@@ -86,6 +86,8 @@ void Array::read(int64_t first, std::span<float> out, float scale) const { conve
 
 void Array::read(int64_t first, std::span<double> out) const { convert(*this, first, out, 1.0); }
 
+void Array::read(int64_t first, std::span<int32_t> out) const { convert(*this, first, out, 1); }
+
 std::optional<int64_t> Array::find_non_finite(float scale) const {
   if (type < NumberType::kF16) return std::nullopt;
   const int64_t count = element_count(shape);

@@ -27,6 +27,8 @@ struct Array {
 
   void read(int64_t first, std::span<float> out, float scale = 1) const;
   void read(int64_t first, std::span<double> out) const;
+  // Every number must be whole, and fit.
+  void read(int64_t first, std::span<int32_t> out) const;
 
   // The position of the first number that is not finite in fp32, once scaled.
   std::optional<int64_t> find_non_finite(float scale = 1) const;

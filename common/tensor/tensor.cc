@@ -49,6 +49,18 @@ Tensor Tensor::viewed_as(Shape shape) const {
 
 Tensor Tensor::rows() const { return viewed_as({count() / shape_.back(), shape_.back()}); }
 
+Tensor Tensor::whole_storage() const {
+  Tensor view({static_cast<int64_t>(storage_->bytes / kElementBytes)}, Layout::kRowMajor, type_);
+  view.storage_ = storage_;
+  return view;
+}
+
+Tensor Tensor::as(DataType type) const {
+  Tensor view = *this;
+  view.type_ = type;
+  return view;
+}
+
 Tensor Tensor::transposed() const {
   Tensor view = *this;
   std::swap(view.shape_[0], view.shape_[1]);

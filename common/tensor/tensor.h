@@ -7,7 +7,8 @@
 
 namespace weft {
 
-enum class DataType : uint8_t { kFloat32, kInt32 };
+// kBFloat16 is only for the copies that a device makes in its scratch memory.
+enum class DataType : uint8_t { kFloat32, kInt32, kBFloat16 };
 
 // A stretch of device memory. It is described first and given its address later, by an Arena.
 struct Storage {
@@ -51,6 +52,12 @@ class Tensor {
   Tensor viewed_as(Shape shape) const;
   // [everything else, last dimension] of a dense row-major tensor.
   Tensor rows() const;
+  // [everything else, `width`] of a dense tensor, in the order of its memory.
+  Tensor rows(int64_t width) const { return viewed_as({count() / width, width}); }
+  // All of its storage, as a list.
+  Tensor whole_storage() const;
+  // The same memory as numbers of another type.
+  Tensor as(DataType type) const;
   // A matrix with its two dimensions exchanged.
   Tensor transposed() const;
   // This view, were its storage to begin where `home` does.

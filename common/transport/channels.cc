@@ -62,6 +62,7 @@ void Channels::release(Inlet& inlet) {
   {
     const std::scoped_lock lock(mutex_);
     inlet.payload = {};
+    inlet.released_step = inlet.step;
     fill(*envelope.mutable_credit(), inlet.edge, inlet.step, inlet.released++);
   }
   tell(inlet.edge.peer, envelope);

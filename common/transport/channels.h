@@ -38,6 +38,8 @@ class Channels {
     int64_t released = 0;
     int64_t step = 0;
     Payload payload;
+    // Of the last tensor released. Only the receiving thread uses it.
+    int64_t released_step = -1;
   };
 
   // `peers` is by node number, and includes this node.

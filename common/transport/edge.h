@@ -16,8 +16,11 @@ enum class Traffic : uint8_t {
   kWeight,
   // A chunk between its owner and the coordinator, before and after training.
   kStoredWeight,
+  // Among the parts of one layer, and among the owners of weights.
+  kStatistics,
+  kGradientNorm,
 };
-constexpr size_t kTrafficKinds = 5;
+constexpr size_t kTrafficKinds = 7;
 using TrafficBytes = std::array<uint64_t, kTrafficKinds>;
 
 // One stream of tensors between this node and `peer`. The sender and the receiver each name the other.

@@ -51,6 +51,6 @@ class RemoteDevice final : public WrappedDevice {
 
 }  // namespace
 
-std::unique_ptr<Device> make_remote_device(int threads) { return std::make_unique<RemoteDevice>(threads); }
+std::unique_ptr<Device> make_remote_device(DeviceSettings settings) { return std::make_unique<RemoteDevice>(settings); }
 
 }  // namespace weft::test

@@ -7,7 +7,7 @@ namespace weft::test {
 // The CPU, for tests to change one thing about.
 class WrappedDevice : public Device {
  public:
-  explicit WrappedDevice(int threads) : cpu_(make_cpu_device(threads)) {}
+  explicit WrappedDevice(DeviceSettings settings) : cpu_(make_cpu_device(settings)) {}
 
   Memory allocate(size_t bytes) override { return cpu_->allocate(bytes); }
   Memory allocate_staging(size_t bytes) override { return cpu_->allocate_staging(bytes); }
@@ -24,6 +24,6 @@ class WrappedDevice : public Device {
 
 // As unlike the CPU as the interface allows: the host faults if it touches the device's memory, nothing runs until
 // synchronize(), and nothing is fused.
-std::unique_ptr<Device> make_remote_device(int threads);
+std::unique_ptr<Device> make_remote_device(DeviceSettings settings);
 
 }  // namespace weft::test

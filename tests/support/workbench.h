@@ -11,7 +11,7 @@ namespace weft::test {
 class Workbench {
  public:
   // Alone.
-  explicit Workbench(std::unique_ptr<Device> device = make_cpu_device(2));
+  explicit Workbench(std::unique_ptr<Device> device = make_cpu_device({2}));
   // Node 0 or 1 of a network. Nothing sends heartbeats unless the test does.
   Workbench(Network& network, int self, const std::function<std::string(int)>& address_of);
 

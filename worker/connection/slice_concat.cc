@@ -47,7 +47,13 @@ class Concat final : public Layer {
   explicit Concat(int dim) : dim_(dim) {}
   void forward(Call& call, Script& script) const override { join(call.outputs[0], call.inputs, dim_, script); }
   void backward(Call& call, Script& script) const override {
-    cut(call.output_gradients[0], call.input_gradients, dim_, script);
+    std::vector<Tensor> parts = call.input_gradients;
+    for (size_t i = 0; i < parts.size(); ++i) {
+      // An input that needs no gradient still takes up its place.
+      if (!parts[i]) parts[i] = Tensor::like(call.inputs[i]);
+    }
+    cut(call.output_gradients[0], parts, dim_, script);
+    call.input_gradients = parts;
   }
 
  private:

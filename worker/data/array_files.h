@@ -10,4 +10,7 @@ Array read_idx(const std::filesystem::path& path);
 // NumPy's format. It is mapped, so it may be larger than memory.
 Array read_npy(const std::filesystem::path& path);
 
+// A text file's bytes, without a byte order mark and with Windows' line ends as "\n".
+Array read_text_bytes(const std::filesystem::path& path);
+
 }  // namespace weft

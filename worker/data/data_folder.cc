@@ -43,7 +43,7 @@ fs::path DataFolder::find(const std::string& name) const {
 
 std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
   std::string settings = job.data().SerializeAsString();
-  if (job.data().train().has_random() || job.data().test().has_random()) {
+  if (job.data().train().has_random() || job.data().test().has_random() || job.data().has_holdout()) {
     settings += fmt::format(" {} {}", job.seed(), job.batch_size());
   }
   const std::scoped_lock lock(mutex_);

@@ -1,143 +1,142 @@
 #include "worker/data/dataset.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <cmath>
 
 #include "common/job/field_error.h"
 #include "common/plan_queries.h"
-#include "common/random.h"
 #include "common/text.h"
-#include "worker/data/array_files.h"
+#include "worker/data/sample_order.h"
+#include "worker/data/sources.h"
 
 namespace weft {
 namespace {
 
 Shape sample_shape(const Shape& all) { return {all.begin() + 1, all.end()}; }
 
-std::vector<int32_t> read_labels(const Array& array) {
-  std::vector<double> numbers(element_count(array.shape));
-  array.read(0, numbers);
-  std::vector<int32_t> labels;
-  labels.reserve(numbers.size());
-  for (const double number : numbers) {
-    if (number != std::floor(number) || number < -1 || number > std::numeric_limits<int32_t>::max()) {
-      throw InputError("{}: sample {} has the label {}, but a label is a class number from 0, or -1 to leave it out",
-                       array.source, labels.size() / (numbers.size() / array.shape[0]), number);
+// Widens the summary to cover the field's numbers.
+void survey(const Field& field, std::optional<double> padding, plan::DataShape::Field& summary) {
+  const int64_t count = element_count(field.array.shape);
+  const auto skipped = static_cast<float>(padding.value_or(NAN));
+  std::array<double, 2048> buffer{};
+  for (int64_t first = 0; first < count; first += std::ssize(buffer)) {
+    const std::span block(buffer.data(), std::min(std::ssize(buffer), count - first));
+    field.array.read(first, block);
+    double lowest = block[0];
+    double highest = block[0];
+#pragma omp simd reduction(min : lowest) reduction(max : highest)
+    for (size_t i = 0; i < block.size(); ++i) {  // NOLINT(modernize-loop-convert): OpenMP's form
+      lowest = std::min(lowest, block[i]);
+      highest = std::max(highest, block[i]);
     }
-    labels.push_back(static_cast<int32_t>(number));
+    const bool seeks_fraction = field.array.type >= NumberType::kF16 && !summary.has_fraction();
+    if (summary.has_lowest() && lowest >= summary.lowest().value() && highest <= summary.highest().value() &&
+        !seeks_fraction)
+      continue;
+    for (size_t i = 0; i < block.size(); ++i) {
+      const auto note = [&](plan::DataShape::Example& example) {
+        example.set_file(field.file);
+        example.set_sample((first + static_cast<int64_t>(i)) / field.sample_size());
+        example.set_value(block[i]);
+      };
+      if (static_cast<float>(block[i]) == skipped) continue;
+      if (!summary.has_lowest() || block[i] < summary.lowest().value()) note(*summary.mutable_lowest());
+      if (!summary.has_highest() || block[i] > summary.highest().value()) note(*summary.mutable_highest());
+      if (!summary.has_fraction() && block[i] != std::trunc(block[i])) note(*summary.mutable_fraction());
+    }
   }
-  if (std::ranges::max(labels) < 0) throw InputError("{}: every label is -1, so there is no target", array.source);
-  return labels;
 }
 
-uint64_t digest_of(const Array& array) {
-  const std::string form = fmt::format("{} {} {} {}", to_string(array.shape), static_cast<int>(array.type),
-                                       array.big_endian, array.column_major);
-  return XXH3_64bits_withSeed(array.bytes.view.data(), array.bytes.view.size(), XXH3_64bits(form.data(), form.size()));
+void survey(const Dataset& data, plan::DataShape& shape) {
+  for (int i = 0; i < std::ssize(data.fields); ++i) {
+    survey(data.fields[i], i == 0 ? data.padding : std::nullopt, *shape.mutable_fields(i));
+  }
 }
 
-Dataset read_files(const proto::Source& source, const FindFile& find, float scale, plan::DataShape& shape) {
-  const proto::ArrayFiles& files = source.has_idx() ? source.idx() : source.npy();
-  const auto read = [&](const char* field, const std::string& name) {
-    require_field(files, field, "this source", fmt::format(R"("{}.{}")", field, source.has_idx() ? "idx" : "npy"));
-    return blaming(files, field, [&] {
-      Array array = source.has_idx() ? read_idx(find(name)) : read_npy(find(name));
-      if (array.shape.empty() || element_count(array.shape) == 0) {
-        throw InputError("{} holds no samples: its shape is {}", array.source, to_string(array.shape));
-      }
-      plan::DataShape::File& file = *shape.add_files();
-      file.set_name(name);
-      file.set_digest(digest_of(array));
-      return array;
-    });
+void describe_fields(const Dataset& data, plan::DataShape& shape) {
+  for (const Field& field : data.fields) {
+    plan::DataShape::Field& summary = *shape.add_fields();
+    summary.set_name(field.name);
+    summary.mutable_shape()->Assign(field.array.shape.begin() + 1, field.array.shape.end());
+    if (field.vocabulary > 0) summary.set_vocabulary(field.vocabulary);
+    if (field.scale != 1) summary.set_scale(field.scale);
+  }
+  if (!data.padding) return;
+  plan::DataShape::Field& mask = *shape.add_fields();
+  mask.set_name("mask");
+  mask.add_shape(data.fields[0].array.shape[1]);
+}
+
+void check_alike(const proto::Data& config, const Dataset& train, const Dataset& test) {
+  const auto describe = [](const Dataset& data) {
+    return to_string(data.fields[0].array.shape) +
+           (data.fields.size() > 1 ? " with labels " + to_string(data.fields[1].array.shape) : " without labels");
   };
-  Dataset data{.inputs = read("inputs", files.inputs()), .scale = scale};
-  // A plain list of numbers is one feature a sample.
-  if (data.inputs.shape.size() == 1) data.inputs.shape.push_back(1);
-  if (const auto bad = data.inputs.find_non_finite(scale)) {
-    throw FieldError(files, "inputs", "{}: number {} of sample {} is NaN or infinite as a 32-bit float",
-                     data.inputs.source, *bad % data.sample_size(), *bad / data.sample_size());
+  if (test.fields.size() != train.fields.size() ||
+      sample_shape(test.fields[0].array.shape) != sample_shape(train.fields[0].array.shape) ||
+      test.fields.back().sample_size() != train.fields.back().sample_size()) {
+    throw FieldError(config, "test", "the test data is {}, but the training data is {}", describe(test),
+                     describe(train));
   }
-  const Array labels = read("labels", files.labels());
-  if (labels.shape[0] != data.samples()) {
-    throw FieldError(files, "labels", "{} has labels for {}, but {} has {}", labels.source,
-                     count_of(labels.shape[0], "sample"), data.inputs.source, data.samples());
-  }
-  data.label_shape = labels.shape;
-  data.labels = blaming(files, "labels", [&] { return read_labels(labels); });
-
-  return data;
 }
 
-Dataset draw(const proto::Job& job, const proto::RandomSource& source, const std::string& split, float scale) {
-  require_field(source, "shape", "random", "[784]");
-  require_field(source, "classes", "random", "10");
-  for (const char* field : {"shape", "classes", "label_shape", "samples"}) check_number(source, field, 1, kMaxElements);
-  constexpr int64_t kMostNumbers = int64_t{1} << 30;
-  constexpr int64_t kDefaultBatches = 64;
-  constexpr int64_t kDefaultNumbers = int64_t{16} << 20;
-  const int64_t batches_that_fit = kDefaultNumbers / element_count(to_shape(source.shape())) / job.batch_size();
-  const int64_t samples = source.has_samples()
-                              ? source.samples()
-                              : job.batch_size() * std::clamp<int64_t>(batches_that_fit, 1, kDefaultBatches);
-  Dataset data{.inputs = {.source = "the random data", .shape = with_batch(samples, to_shape(source.shape()))},
-               .scale = scale,
-               .label_shape = with_batch(samples, to_shape(source.label_shape()))};
-  if (std::max(data.inputs.shape.size(), data.label_shape.size()) > kMaxRank ||
-      (element_count(data.inputs.shape) + element_count(data.label_shape)) > kMostNumbers) {
-    throw FieldError(source, "", "random data of shape {} has more than {} dimensions or {} numbers",
-                     to_string(data.inputs.shape), kMaxRank, kMostNumbers);
+Dataset hold_out(const proto::Job& job, Dataset& train) {
+  const proto::Holdout& config = job.data().holdout();
+  if (job.data().has_test())
+    throw FieldError(job.data(), "holdout", "the data has a test source, so it needs no holdout");
+  require_field(config, "fraction", "holdout", "0.1");
+  check_number(config, "fraction", 0, 1);
+  const int64_t held = std::llround(config.fraction() * static_cast<double>(train.samples()));
+  if (held == 0 || held == train.samples()) {
+    throw FieldError(config, "fraction", "a fraction of {} of {} leaves none to {} on", config.fraction(),
+                     count_of(train.samples(), "sample"), held == 0 ? "test" : "train");
   }
-
-  const auto numbers = std::make_shared<std::vector<float>>(element_count(data.inputs.shape));
-  RandomStream(job.seed(), split + " inputs").normal(0, *numbers);
-  data.inputs.bytes = {std::as_bytes(std::span(*numbers)), numbers};
-  const RandomStream classes(job.seed(), split + " labels");
-  data.labels.resize(element_count(data.label_shape));
-  for (int64_t i = 0; i < std::ssize(data.labels); ++i) {
-    data.labels[i] = static_cast<int32_t>(classes.below(i, source.classes()));
-  }
-  return data;
-}
-
-void note_highest_label(const Dataset& data, const std::string& file, plan::DataShape& shape) {
-  const auto highest = std::ranges::max_element(data.labels);
-  if (shape.has_highest_label() && shape.highest_label().value() >= *highest) return;
-  shape.mutable_highest_label()->set_file(file);
-  shape.mutable_highest_label()->set_sample((highest - data.labels.begin()) / data.labels_per_sample());
-  shape.mutable_highest_label()->set_value(*highest);
+  if (!train.is_text && job.data().shuffle()) shuffle(train.members, RandomStream(job.seed(), "holdout"));
+  Dataset test = train;
+  test.members.erase(test.members.begin(), test.members.end() - held);
+  train.members.resize(train.samples() - held);
+  for (Dataset* part : {&train, &test}) std::ranges::sort(part->members);
+  return test;
 }
 
 }  // namespace
 
+int64_t Dataset::sample_size(int field) const {
+  return field < std::ssize(fields) ? fields[field].sample_size() : fields[0].array.shape[1];
+}
+
+void Dataset::read(int field, int64_t sample, std::span<float> out) const {
+  if (field < std::ssize(fields)) return fields[field].array.read(sample * std::ssize(out), out, fields[field].scale);
+  const int64_t width = fields[0].sample_size() / std::ssize(out);
+  const auto is_real = [&](int64_t first) {
+    float value = 0;
+    for (int64_t at = first; at < first + width; ++at) {
+      fields[0].array.read(at, {&value, 1});
+      if (value != static_cast<float>(*padding)) return true;
+    }
+    return false;
+  };
+  for (int64_t step = 0; step < std::ssize(out); ++step)
+    out[step] = is_real((sample * std::ssize(out) + step) * width) ? 1 : 0;
+}
+
+void Dataset::read(int field, int64_t sample, std::span<int32_t> out) const {
+  fields[field].array.read(sample * std::ssize(out), out);
+}
+
 JobData read_job_data(const proto::Job& job, const FindFile& find) {
   JobData data;
-  plan::DataShape& shape = data.shape;
-  const auto read = [&](const proto::Source& source, const std::string& split) {
-    require_choice(source, "kind", split);
-    const auto scale = static_cast<float>(job.data().scale());
-    Dataset samples =
-        source.has_random() ? draw(job, source.random(), split, scale) : read_files(source, find, scale, shape);
-    note_highest_label(samples, source.has_random() ? samples.inputs.source : shape.files().rbegin()->name(), shape);
-    return samples;
-  };
-  const Dataset& train = data.train = read(job.data().train(), "train");
-  shape.mutable_input_shape()->Assign(train.inputs.shape.begin() + 1, train.inputs.shape.end());
-  shape.mutable_label_shape()->Assign(train.label_shape.begin() + 1, train.label_shape.end());
-  shape.set_train_samples(train.samples());
-  if (!job.data().has_test()) return data;
-
-  const Dataset& test = data.test.emplace(read(job.data().test(), "test"));
-  if (sample_shape(test.inputs.shape) != sample_shape(train.inputs.shape) ||
-      test.labels_per_sample() != train.labels_per_sample()) {
-    throw FieldError(job.data(), "test",
-                     "the test data is {} with labels {}, but the training data is {} with labels {}",
-                     to_string(test.inputs.shape), to_string(test.label_shape), to_string(train.inputs.shape),
-                     to_string(train.label_shape));
+  data.train = read_source(job, job.data().train(), "train", find, data.shape);
+  describe_fields(data.train, data.shape);
+  survey(data.train, data.shape);
+  if (job.data().has_holdout()) {
+    data.test = hold_out(job, data.train);
+  } else if (job.data().has_test()) {
+    data.test = read_source(job, job.data().test(), "test", find, data.shape);
+    check_alike(job.data(), data.train, *data.test);
+    survey(*data.test, data.shape);
   }
-  shape.set_test_samples(test.samples());
+  data.shape.set_train_samples(data.train.samples());
+  if (data.test) data.shape.set_test_samples(data.test->samples());
   return data;
 }
 

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "common/random.h"
+#include "worker/data/sample_order.h"
 
 namespace weft {
 namespace {
@@ -13,29 +13,18 @@ int64_t ring_size(int64_t batch_bytes) {
   return std::clamp<int64_t>(kRingBytes / std::max<int64_t>(batch_bytes, 1), 2, 64);
 }
 
-std::vector<int64_t> file_order(int64_t samples) {
-  std::vector<int64_t> order(samples);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 }  // namespace
 
-// std::shuffle may give another order under another standard library.
-std::vector<int64_t> shuffled_order(int64_t samples, uint64_t seed, int64_t epoch) {
-  std::vector<int64_t> order = file_order(samples);
-  const RandomStream stream(seed, "sample order", epoch);
-  for (int64_t i = samples - 1; i > 0; --i) std::swap(order[i], order[stream.below(i, i + 1)]);
-  return order;
-}
-
 Loader::Loader(const Dataset& data, const Settings& settings, Device& device) : data_(data), settings_(settings) {
-  const int64_t input_bytes = settings.input_rows.size() * data.sample_size() * int64_t{sizeof(float)};
-  const int64_t label_bytes = settings.label_rows.size() * data.labels_per_sample() * int64_t{sizeof(int32_t)};
-  ring_.resize(ring_size(input_bytes + label_bytes));
+  std::vector<int64_t> sizes;
+  for (const Feed& feed : settings.feeds) {
+    const int64_t rows = ceil_div(settings.batch_size, settings.micro_batch_size) * feed.rows.size();
+    sizes.push_back(rows * data.sample_size(feed.field) * int64_t{sizeof(float)});
+  }
+  ring_.resize(ring_size(std::reduce(sizes.begin(), sizes.end())));
   for (Batch& batch : ring_) {
-    batch.inputs = device.allocate_staging(input_bytes);
-    batch.labels = device.allocate_staging(label_bytes);
+    for (const int64_t bytes : sizes) batch.feeds.push_back(device.allocate_staging(bytes));
+    batch.counts.resize(settings.counters.size());
   }
   thread_ = std::jthread([this](const std::stop_token& stop) { gather_all(stop); });
 }
@@ -48,19 +37,26 @@ const Loader::Batch& Loader::next() {
   return ring_[(taken_ - 1) % ring_.size()];
 }
 
+std::vector<int64_t> Loader::order_of(int64_t epoch) const {
+  if (settings_.order == Order::kInStreams) return in_streams(data_.members, settings_.batch_size);
+  std::vector<int64_t> order = data_.members;
+  if (settings_.order == Order::kShuffled) shuffle(order, RandomStream(settings_.seed, "sample order", epoch));
+  return order;
+}
+
 void Loader::gather_all(const std::stop_token& stop) {
   const int64_t batches_per_epoch = ceil_div(data_.samples(), settings_.batch_size);
-  std::vector<int64_t> order = file_order(data_.samples());
-  for (int64_t index = 0; index < settings_.batches; ++index) {
-    const int64_t first = index % batches_per_epoch * settings_.batch_size;
-    if (first == 0 && settings_.shuffle_seed) {
-      order = shuffled_order(data_.samples(), *settings_.shuffle_seed, index / batches_per_epoch);
-    }
+  std::vector<int64_t> order;
+  for (int64_t index = 0; index < settings_.batches.size(); ++index) {
+    const int64_t number = settings_.batches.begin + index;
+    const int64_t first = number % batches_per_epoch * settings_.batch_size;
+    if (first == 0 || index == 0) order = order_of(number / batches_per_epoch);
     std::unique_lock lock(mutex_);
     // The batch taken last is still in use.
     changed_.wait(lock, stop, [&] { return index - (taken_ - 1) < std::ssize(ring_); });
     if (stop.stop_requested()) return;
     lock.unlock();
+    ring_[index % ring_.size()].begins_epoch = first == 0;
     gather(std::span(order).subspan(first, std::min(settings_.batch_size, data_.samples() - first)),
            ring_[index % ring_.size()]);
     lock.lock();
@@ -69,22 +65,36 @@ void Loader::gather_all(const std::stop_token& stop) {
   }
 }
 
-void Loader::gather(std::span<const int64_t> samples, Batch& batch) const {
-  const int64_t sample_size = data_.sample_size();
-  const int64_t label_count = data_.labels_per_sample();
-  auto* inputs = reinterpret_cast<float*>(batch.inputs.get());
-  auto* labels = reinterpret_cast<int32_t*>(batch.labels.get());
+void Loader::gather(std::span<const int64_t> samples, Batch& batch) {
   batch.samples = std::ssize(samples);
-  batch.targets = 0;
-  for (int64_t row = 0; row < batch.samples; ++row) {
-    const std::span own_labels = std::span(data_.labels).subspan(samples[row] * label_count, label_count);
-    batch.targets += label_count - std::ranges::count(own_labels, -1);
-    if (settings_.label_rows.contains(row)) labels = std::ranges::copy(own_labels, labels).out;
-    if (settings_.input_rows.contains(row)) {
-      data_.inputs.read(samples[row] * sample_size, {inputs, static_cast<size_t>(sample_size)}, data_.scale);
-      inputs += sample_size;
+  for (size_t i = 0; i < batch.counts.size(); ++i) batch.counts[i] = count(settings_.counters[i], samples);
+  for (size_t i = 0; i < batch.feeds.size(); ++i) {
+    const Feed& feed = settings_.feeds[i];
+    const auto size = static_cast<size_t>(data_.sample_size(feed.field));
+    std::byte* to = batch.feeds[i].get();
+    for (int64_t row = 0; row < batch.samples; ++row) {
+      if (!feed.rows.contains(row % settings_.micro_batch_size)) continue;
+      if (feed.ids) {
+        data_.read(feed.field, samples[row], std::span(reinterpret_cast<int32_t*>(to), size));
+      } else {
+        data_.read(feed.field, samples[row], std::span(reinterpret_cast<float*>(to), size));
+      }
+      to += size * sizeof(float);
     }
   }
+}
+
+double Loader::count(const Counter& counter, std::span<const int64_t> samples) {
+  if (!counter.classes) return static_cast<double>(std::ssize(samples) * data_.sample_size(counter.field));
+  labels_.resize(data_.sample_size(counter.field));
+  double total = 0;
+  for (const int64_t sample : samples) {
+    data_.read(counter.field, sample, labels_);
+    for (const int32_t label : labels_) {
+      if (label >= 0) total += counter.class_weights.empty() ? 1 : counter.class_weights[label];
+    }
+  }
+  return total;
 }
 
 }  // namespace weft

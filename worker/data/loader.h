@@ -9,28 +9,42 @@
 
 namespace weft {
 
-// The order in which an epoch visits the samples. It depends on nothing else.
-std::vector<int64_t> shuffled_order(int64_t samples, uint64_t seed, int64_t epoch);
-
 // Gathers one worker's rows of each batch, ahead of their use, on a thread of its own.
 class Loader {
  public:
+  // Some rows of each micro-batch, of one field.
+  struct Feed {
+    int field;
+    bool ids;
+    Range rows;
+  };
+
+  // What one loss counts in a batch: its labels, or with classes the weights of those that are not -1.
+  struct Counter {
+    int field;
+    bool classes;
+    std::vector<float> class_weights;
+  };
+
+  enum class Order : uint8_t { kAsStored, kShuffled, kInStreams };
+
   struct Settings {
-    int64_t batch_size;
-    int64_t batches;
-    // Without one, samples come in the order of the files.
-    std::optional<uint64_t> shuffle_seed;
-    // The rows of a full batch that this worker needs.
-    Range input_rows, label_rows;
+    int64_t batch_size, micro_batch_size;
+    // Counted from the first epoch's start.
+    Range batches;
+    Order order;
+    uint64_t seed;
+    std::vector<Feed> feeds;
+    std::vector<Counter> counters;
   };
 
   struct Batch {
-    // Over the whole cluster. An epoch's last batch may be short.
+    // Over the whole cluster, as the counts are. An epoch's last batch may be short.
     int64_t samples = 0;
-    // Labels that are not -1, over the whole cluster.
-    int64_t targets = 0;
-    // Staging memory that holds the worker's rows.
-    Memory inputs, labels;
+    bool begins_epoch = false;
+    std::vector<double> counts;
+    // Staging memory that holds [micro-batch][row].
+    std::vector<Memory> feeds;
   };
 
   Loader(const Dataset& data, const Settings& settings, Device& device);
@@ -40,11 +54,14 @@ class Loader {
 
  private:
   void gather_all(const std::stop_token& stop);
-  void gather(std::span<const int64_t> samples, Batch& batch) const;
+  std::vector<int64_t> order_of(int64_t epoch) const;
+  void gather(std::span<const int64_t> samples, Batch& batch);
+  double count(const Counter& counter, std::span<const int64_t> samples);
 
   const Dataset& data_;
   const Settings settings_;
   std::vector<Batch> ring_;
+  std::vector<int32_t> labels_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -1,12 +1,15 @@
 #include "worker/graph/graph.h"
 
 #include <absl/strings/ascii.h>
+#include <fmt/ranges.h>
 
 #include <map>
 #include <set>
 
 #include "common/plan_queries.h"
+#include "common/random.h"
 #include "common/text.h"
+#include "worker/graph/parameters.h"
 #include "worker/layers/catalog.h"
 
 namespace weft {
@@ -51,24 +54,33 @@ std::vector<std::string> names_in(const LayerList& list) {
   return names;
 }
 
+std::vector<std::string> partitions_of(const GraphLayer& layer) {
+  std::vector<std::string> names;
+  for (const Sharding& sharding : layer.definition.shardings) {
+    if (sharding.name) names.push_back(proto::Partition::Kind_Name(*sharding.name));
+  }
+  return names;
+}
+
 // A list of layers as it is being unfolded.
 struct Scope {
   const Scope* outer = nullptr;
   std::string prefix;
   // What "in" names, and what the first layer reads by default.
-  int input = kDataInputs;
+  int input = field_source(0);
   const proto::Layer* partition_from = nullptr;
   const proto::Layer* workers_from = nullptr;
+  bool frozen = false;
 };
 
 class GraphBuilder {
  public:
-  GraphBuilder(const proto::Job& job, const plan::DataShape& data) : job_(job), highest_label_(data.highest_label()) {
+  GraphBuilder(const proto::Job& job, const plan::DataShape& data) : job_(job), data_(data) {
     // A batch larger than the data would leave the last workers with nothing.
-    const int64_t batch = std::min(job.batch_size(), data.train_samples());
-    graph_.inputs = {with_batch(batch, to_shape(data.input_shape()))};
-    graph_.labels = {with_batch(batch, to_shape(data.label_shape()))};
-    if (element_count(graph_.inputs.shape) > kMaxElements) {
+    graph_.batch_size = std::min(job.batch_size(), data.train_samples());
+    for (const plan::DataShape::Field& field : data.fields()) {
+      graph_.fields.push_back({with_batch(graph_.batch_size, to_shape(field.shape())), Layout::kRowMajor, &field});
+      if (element_count(graph_.fields.back().shape) <= kMaxElements) continue;
       throw FieldError(job, "batch_size", "a batch would hold more than {} numbers", kMaxElements);
     }
   }
@@ -82,6 +94,8 @@ class GraphBuilder {
       throw FieldError(*config, "", R"(nothing reads layer "{}"; name it as an input of a later layer, or remove it)",
                        graph_.layers[position].name);
     }
+    for (const GraphLayer& layer : graph_.layers) check_ids(layer);
+    check_order();
     return std::move(graph_);
   }
 
@@ -94,10 +108,18 @@ class GraphBuilder {
       const proto::Layer& config = list[i];
       count_layer(config);
       check_workers(config);
-      Scope own{&scope, scope.prefix + names[i], previous, config.has_partition() ? &config : scope.partition_from,
-                config.workers().empty() ? scope.workers_from : &config};
+      Scope own{&scope,
+                scope.prefix + names[i],
+                previous,
+                config.has_partition() ? &config : scope.partition_from,
+                config.workers().empty() ? scope.workers_from : &config,
+                config.has_frozen() ? config.frozen() : scope.frozen};
       const std::vector<int> inputs = find_inputs(config, scope, previous);
+      check_weight_settings(config.weight());
+      check_weight_settings(config.bias());
+      nest_.push_back({&config, own.prefix});
       previous = config.has_sequential() ? add_sequential(config, own, inputs) : add_layer(config, own, inputs);
+      nest_.pop_back();
       by_name_[own.prefix] = previous;
     }
     return previous;
@@ -124,38 +146,70 @@ class GraphBuilder {
   }
 
   int add_layer(const proto::Layer& config, const Scope& own, const std::vector<int>& inputs) {
-    GraphLayer layer{own.prefix, type_of(config), {}, inputs, own.partition_from, own.workers_from};
-    LayerRequest request{config, fmt::format(R"({} layer "{}")", layer.type, layer.name), {}, graph_.labels.shape};
+    GraphLayer layer{own.prefix, type_of(config), {}, inputs, {}, own.partition_from, own.workers_from};
+    LayerRequest request{config,     fmt::format(R"({} layer "{}")", layer.type, layer.name),
+                         {},         data_,
+                         own.frozen, RandomStream(job_.seed(), layer.name).key()};
     for (const int input : inputs) request.inputs.push_back(graph_.output_of(input));
     layer.definition = define_layer(request);
     check_sizes(request, layer.definition);
-    if (const auto& loss = layer.definition.loss; loss && highest_label_.value() >= loss->classes) {
-      throw FieldError(config, "",
-                       R"({}: sample {} has the label {}, but the input of "{}" has {} classes, numbered 0 to {})",
-                       highest_label_.file(), highest_label_.sample(), highest_label_.value(), layer.name,
-                       loss->classes, loss->classes - 1);
+    for (const ParameterSpec& spec : layer.definition.parameters)
+      layer.parameters.push_back(parameters_.add(nest_, spec, own.frozen));
+    for (const auto& [field, role] :
+         {std::pair("weight", ParameterSpec::Role::kWeight), {"bias", ParameterSpec::Role::kBias}}) {
+      const bool is_set = role == ParameterSpec::Role::kWeight ? config.has_weight() : config.has_bias();
+      if (is_set && std::ranges::count(layer.definition.parameters, role, &ParameterSpec::role) == 0) {
+        throw FieldError(config, field, "{} has no {} for these settings", request.title, field);
+      }
     }
     // A sequential's partition is for the layers inside that have it.
     if (config.has_partition() && requested_sharding(layer) == nullptr) {
-      throw FieldError(config, "partition", "{} cannot be partitioned by {}, only by BATCH", request.title,
-                       proto::Partition::Kind_Name(config.partition()));
+      throw FieldError(config, "partition", "{} cannot be partitioned by {}, only by {}", request.title,
+                       proto::Partition::Kind_Name(config.partition()), fmt::join(partitions_of(layer), " or "));
     }
     for (int& input : layer.inputs) {
       unread_.erase(input);
       input = in_layout(input, layer.definition.input_layout, layer);
     }
+    if (layer.definition.reads_ids) mark_ids(layer.inputs.front());
+    if (layer.definition.reads_mask) layer.inputs.push_back(field_source(find_field(data_, "mask")));
     if (layer.definition.loss) {
-      layer.inputs.push_back(kDataLabels);
+      layer.inputs.push_back(field_source(layer.definition.loss->field));
     } else {
       unread_[static_cast<int>(graph_.layers.size())] = &config;
     }
     return append(std::move(layer));
   }
 
+  void mark_ids(int source) {
+    if (source < 0 || std::exchange(graph_.layers[source].gives_ids, true)) return;
+    for (const int input : graph_.layers[source].inputs) mark_ids(input);
+  }
+
+  void check_ids(const GraphLayer& layer) const {
+    for (size_t i = 0; i < layer.inputs.size(); ++i) {
+      if (layer.inputs[i] < 0 || !graph_.layers[layer.inputs[i]].gives_ids || layer.takes_ids(i)) continue;
+      throw FieldError(
+          job_.net(), "",
+          R"(layer "{}" reads "{}" as numbers, but another reads it as ids; give each its own copy of that layer)",
+          layer.name, graph_.layers[layer.inputs[i]].name);
+    }
+  }
+
+  // Text is put in the right order for it; any other data must come so.
+  void check_order() const {
+    const proto::Data& data = job_.data();
+    if (!graph_.carries_state() || !data.shuffle() || (data.train().has_text() && !data.has_shuffle())) return;
+    throw FieldError(
+        data, "shuffle",
+        "carry_state needs each sample to go on from the one a batch earlier, so the data needs shuffle: false");
+  }
+
   int append(GraphLayer layer) {
-    layer.has_gradient = !layer.definition.parameters.empty() || std::ranges::any_of(layer.inputs, [&](int input) {
-      return input >= 0 && graph_.layers[input].has_gradient;
-    });
+    const auto learns = [&](int at) { return graph_.parameters[at].treatment().kind() == plan::Treatment::LEARNED; };
+    layer.has_gradient =
+        std::ranges::any_of(layer.parameters, learns) ||
+        std::ranges::any_of(layer.inputs, [&](int input) { return input >= 0 && graph_.layers[input].has_gradient; });
     graph_.layers.push_back(std::move(layer));
     return static_cast<int>(graph_.layers.size()) - 1;
   }
@@ -185,7 +239,7 @@ class GraphBuilder {
 
   // Inner names hide outer ones.
   int find(const std::string& name, const proto::Layer& config, const Scope& scope) const {
-    if (name == "data") return kDataInputs;
+    if (name == "data") return field_source(0);
     if (name == "in" && scope.outer != nullptr) return scope.input;
     if (name == "label") throw FieldError(config, "input", R"(a loss finds "label" by itself; leave it out of input)");
     for (const Scope* around = &scope; around != nullptr; around = around->outer) {
@@ -221,8 +275,11 @@ class GraphBuilder {
   }
 
   const proto::Job& job_;
-  const plan::DataShape::Label& highest_label_;
+  const plan::DataShape& data_;
   Graph graph_;
+  ParameterList parameters_{graph_.parameters};
+  // The layer being added, after the sequentials around it.
+  std::vector<NamedConfig> nest_;
   std::map<std::string, int> by_name_;
   std::map<int, const proto::Layer*> unread_;
   int unfolded_ = 0;
@@ -230,10 +287,16 @@ class GraphBuilder {
 
 }  // namespace
 
-const TensorSpec& Graph::output_of(int source) const {
-  if (source == kDataInputs) return inputs;
-  return source == kDataLabels ? labels : layers.at(source).definition.output;
+bool GraphLayer::takes_ids(size_t input) const {
+  if (is_side_input(input)) return definition.loss && definition.loss->kind == LossSpec::Kind::kClasses;
+  return definition.reads_ids || gives_ids;
 }
+
+const TensorSpec& Graph::output_of(int source) const {
+  return source < 0 ? fields.at(field_source(source)) : layers.at(source).definition.output;
+}
+
+bool Graph::carries_state() const { return !std::ranges::all_of(parameters, is_in_model); }
 
 int Graph::main_loss() const {
   auto position = static_cast<int>(layers.size()) - 1;

@@ -8,32 +8,44 @@
 
 namespace weft {
 
-// Stand where a layer's position would, for what the data provides.
-constexpr int kDataInputs = -1;
-constexpr int kDataLabels = -2;
+// A *source* is a layer's position or, below zero, one of the data's fields. This turns a field into its source, and
+// back.
+constexpr int field_source(int field) { return -1 - field; }
 
 struct GraphLayer {
   // With the names of the sequentials around it: "blocks.0.up".
   std::string name;
   std::string type;
   LayerDefinition definition;
-  // Positions of earlier layers, or kDataInputs or kDataLabels.
+  // Sources. A loss's labels or the padding mask come last.
   std::vector<int> inputs;
+  // Positions in the graph's list.
+  std::vector<int> parameters;
   // The messages that set its partition and its workers, if any do: its own or an enclosing sequential's.
   const proto::Layer* partition_from = nullptr;
   const proto::Layer* workers_from = nullptr;
-  // Whether it or a layer before it has weights.
+  // Whether it or a layer before it has weights that learn.
   bool has_gradient = false;
+  // Whether it hands on ids, which are whole numbers and never scaled.
+  bool gives_ids = false;
+
+  bool is_side_input(size_t input) const {
+    return (definition.loss || definition.reads_mask) && input + 1 == inputs.size();
+  }
+  bool takes_ids(size_t input) const;
 };
 
-// A net with its sequentials unfolded and every name and shape checked. It points into its job.
+// A net with its sequentials unfolded and every name and shape checked. It points into its job and its data's shape.
 struct Graph {
-  TensorSpec inputs, labels;
+  int64_t batch_size;
+  std::vector<TensorSpec> fields;
   std::vector<GraphLayer> layers;
+  std::vector<plan::Parameter> parameters;
 
   const TensorSpec& output_of(int source) const;
   // The layer whose accuracy is reported: the last loss.
   int main_loss() const;
+  bool carries_state() const;
 };
 
 // Throws a FieldError for whatever is wrong in the net.

@@ -17,15 +17,6 @@ class Add final : public Layer {
 
 std::shared_ptr<const Layer> make_add() { return std::make_shared<Add>(); }
 
-LayerDefinition define_add(const LayerRequest& request) {
-  if (request.inputs.size() < 2) request.refuse(R"(needs two inputs or more, such as input: ["a", "b"])");
-  const TensorSpec& first = request.inputs.front();
-  for (const TensorSpec& input : request.inputs) {
-    if (input.shape == first.shape) continue;
-    throw FieldError(request.config, "input", "{} needs inputs of one shape, but has {} and {}", request.title,
-                     describe_batch(first.shape), describe_batch(input.shape));
-  }
-  return element_wise(make_add(), first);
-}
+LayerDefinition define_add(const LayerRequest& request) { return element_wise(make_add(), request.alike_inputs()); }
 
 }  // namespace weft

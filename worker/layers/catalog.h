@@ -8,8 +8,10 @@ namespace weft {
 
 // Each throws a FieldError if the settings are wrong or do not fit the inputs.
 using DefineLayer = LayerDefinition(const LayerRequest&);
-DefineLayer define_activation, define_add, define_conv, define_dense, define_identity, define_pool, define_reshape,
-    define_softmax_loss;
+DefineLayer define_activation, define_add, define_attention, define_batch_norm, define_class_loss, define_concat,
+    define_conv, define_dense, define_dropout, define_embedding, define_identity, define_layer_norm, define_lrn,
+    define_multiply, define_one_hot, define_point_loss, define_pool, define_position_embedding, define_recurrent,
+    define_reshape, define_slice, define_softmax, define_step_pool;
 
 struct CatalogEntry {
   proto::Layer::TypeCase type;

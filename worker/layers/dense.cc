@@ -3,23 +3,14 @@
 namespace weft {
 namespace {
 
-// y[..., units] = x[..., inputs] weight[units, inputs]^T + bias[units]
 class Dense final : public Layer {
   void forward(Call& call, Script& script) const override {
-    script.emplace_back(op::Matmul{.out = call.outputs[0].rows(),
-                                   .a = call.inputs[0].rows(),
-                                   .b = call.weights[0].transposed(),
-                                   .bias = bias_in(call.weights)});
+    write_linear(script, call.outputs[0], {call.inputs[0], call.weights[0], bias_in(call.weights)});
   }
 
   void backward(Call& call, Script& script) const override {
-    const Tensor gradient = call.output_gradients[0].rows();
-    if (call.input_gradients[0]) {
-      script.emplace_back(op::Matmul{.out = call.input_gradients[0].rows(), .a = gradient, .b = call.weights[0]});
-    }
-    if (const Tensor bias = bias_in(call.weight_gradients)) script.emplace_back(op::SumRows{bias, gradient});
-    script.emplace_back(
-        op::Matmul{.out = call.weight_gradients[0], .a = gradient.transposed(), .b = call.inputs[0].rows()});
+    write_linear_gradients(script, {call.input_gradients[0], call.weight_gradients[0], bias_in(call.weight_gradients)},
+                           call.output_gradients[0], {call.inputs[0], call.weights[0]});
   }
 };
 

@@ -9,13 +9,14 @@ class Pool final : public Layer {
   Pool(const Window& window, op::Pooling kind) : window_(window), kind_(kind) {}
 
   void forward(Call& call, Script& script) const override {
-    if (call.training && kind_ == op::Pooling::kMax) call.saved = Tensor::like(call.outputs[0], DataType::kInt32);
-    script.emplace_back(op::Pool{call.outputs[0], call.inputs[0], call.saved, window_, kind_});
+    const bool chooses = call.has_backward && kind_ == op::Pooling::kMax;
+    call.saved = {chooses ? Tensor::like(call.outputs[0], DataType::kInt32) : Tensor()};
+    script.emplace_back(op::Pool{call.outputs[0], call.inputs[0], call.saved[0], window_, kind_});
   }
 
   void backward(Call& call, Script& script) const override {
     script.emplace_back(
-        op::PoolGradient{call.input_gradients[0], call.output_gradients[0], call.saved, window_, kind_});
+        op::PoolGradient{call.input_gradients[0], call.output_gradients[0], call.saved[0], window_, kind_});
   }
 
  private:

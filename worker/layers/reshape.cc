@@ -55,7 +55,9 @@ Shape resolve_shape(const LayerRequest& request, int64_t sample_size) {
 }  // namespace
 
 LayerDefinition define_identity(const LayerRequest& request) {
-  return element_wise(std::make_shared<Identity>(), request.only_input());
+  LayerDefinition definition = element_wise(std::make_shared<Identity>(), request.only_input());
+  definition.output.field = request.only_input().field;
+  return definition;
 }
 
 LayerDefinition define_reshape(const LayerRequest& request) {
@@ -63,8 +65,8 @@ LayerDefinition define_reshape(const LayerRequest& request) {
   const int64_t sample_size = element_count(input) / input[0];
   const Shape sample = request.config.has_flatten() ? Shape{sample_size} : resolve_shape(request, sample_size);
   return {.layer = std::make_shared<Reshape>(),
-          .output = {with_batch(input[0], sample)},
-          .shardings = {{proto::Partition::BATCH, 0, 0, {}}}};
+          .output = {with_batch(input[0], sample), Layout::kRowMajor, request.only_input().field},
+          .shardings = by_batch()};
 }
 
 LayerDefinition define_relayout(const TensorSpec& input, Layout layout) {

@@ -18,10 +18,10 @@ TensorSpec slide(const LayerRequest& request, const Window& window, int64_t chan
   const Shape& input = request.images();
   Shape output{input[0], channels};
   for (size_t axis = 0; axis < 2; ++axis) {
-    const int64_t room = input[2 + axis] + 2 * window.pad[axis] - window.kernel[axis];
+    const int64_t room = input[2 + axis] + 2 * window.pad[axis] - window.span(axis);
     if (room < 0) {
       request.refuse("has a {}x{} kernel, which is larger than its input {}; use a smaller kernel or more pad",
-                     window.kernel[0], window.kernel[1], describe_batch(input));
+                     window.span(0), window.span(1), describe_batch(input));
     }
     output.push_back(room / window.stride[axis] + 1);
   }

@@ -16,6 +16,9 @@ struct Share {
 struct Division {
   const Sharding* sharding;
   std::vector<Share> shares;
+
+  // The part of a tensor that a share covers, where `dim` is an entry of the sharding.
+  Box box_of(const Shape& shape, int dim, const Share& share) const;
 };
 
 // Divides `length` among the workers in proportion to the cluster's shares. Those left with nothing are left out.
@@ -24,7 +27,7 @@ std::vector<Share> divide(int64_t length, const std::vector<int>& workers, const
 // One for each layer: what the job sets; else, for a layer without weights, its input's; else by batch.
 std::vector<Division> choose_divisions(const Graph& graph, const proto::Cluster& cluster);
 
-// The part of a tensor that a share covers, where `dim` is an entry of a Sharding.
-Box box_of(const Shape& shape, int dim, const Share& share);
+// The samples in a micro-batch. Throws a FieldError if cutting the batch so would change a layer's result.
+int64_t micro_batch_size(const Graph& graph, const proto::Cluster& cluster);
 
 }  // namespace weft

@@ -39,19 +39,18 @@ class Wiring {
     const GraphLayer& layer = graph_.layers[position];
     std::vector<Placement> inputs;
     inputs.reserve(layer.inputs.size());
-    for (const int source : layer.inputs) inputs.push_back(bring(source, division));
-
+    for (size_t i = 0; i < layer.inputs.size(); ++i) inputs.push_back(bring(i, division));
     source_ = position;
-    const int first_parameter = add_parameters(layer);
+    ids_ = layer.gives_ids;
     Placement output{division.sharding->output, {}};
     for (size_t i = 0; i < division.shares.size(); ++i) {
       const Share& share = division.shares[i];
       plan::Part& part = add_part(share.worker);
       part.mutable_compute();
       for (const Placement& input : inputs) part.add_inputs(input.fragments[i].value);
-      add_pieces(part, first_parameter, division, i);
+      for (size_t at = 0; at < layer.parameters.size(); ++at) part.add_pieces(piece_for(at, division, i));
       if (!layer.definition.loss) {
-        output.fragments.push_back(add_output(part, box_of(layer.definition.output.shape, output.dim, share)));
+        output.fragments.push_back(add_output(part, division.box_of(source_shape(), output.dim, share)));
       } else if (std::ranges::count(plan_.reporters(), share.worker) == 0) {
         plan_.add_reporters(share.worker);
       }
@@ -81,36 +80,44 @@ class Wiring {
     *value.mutable_box() = to_proto(box);
     value.set_channels_last(graph_.output_of(source_).layout == Layout::kChannelsLast);
     value.set_has_gradient(source_ >= 0 && graph_.layers[source_].has_gradient);
+    if (ids_) value.set_ids(true);
     return {part.worker(), box, plan_.values_size() - 1};
   }
 
-  // Returns the first's position in the plan.
-  int add_parameters(const GraphLayer& layer) {
-    const int first = plan_.parameters_size();
-    for (const ParameterSpec& spec : layer.definition.parameters) {
-      plan::Parameter& parameter = *plan_.add_parameters();
-      parameter.set_name(layer.name + "." + spec.name);
-      parameter.mutable_shape()->Assign(spec.shape.begin(), spec.shape.end());
-      parameter.set_init_bound(spec.init_bound);
-    }
-    whole_pieces_.clear();
-    return first;
+  // For one micro-batch.
+  Shape source_shape() const {
+    Shape shape = graph_.output_of(source_).shape;
+    shape[0] = plan_.micro_batch_size();
+    return shape;
   }
 
-  void add_pieces(plan::Part& part, int first_parameter, const Division& division, size_t share) {
-    for (int parameter = first_parameter; parameter < plan_.parameters_size(); ++parameter) {
-      const int dim = division.sharding->parameters[parameter - first_parameter];
-      if (dim < 0 && share > 0) {
-        part.add_pieces(dim == Sharding::kWhole ? whole_pieces_.at(parameter) : -1);
-        continue;
-      }
-      whole_pieces_[parameter] = plan_.pieces_size();
-      part.add_pieces(plan_.pieces_size());
-      plan::Piece& piece = *plan_.add_pieces();
-      piece.set_parameter(parameter);
-      *piece.mutable_box() =
-          to_proto(box_of(to_shape(plan_.parameters(parameter).shape()), dim, division.shares[share]));
+  // The piece of the layer's parameter that a share of the division uses, or -1.
+  int piece_for(size_t index, const Division& division, size_t share) {
+    const GraphLayer& layer = graph_.layers[layer_];
+    const int position = layer.parameters[index];
+    const Shape space = piece_space(plan_.parameters(position));
+    const int dim = is_in_model(plan_.parameters(position)) ? division.sharding->parameters[index] : 1;
+    if (dim == Sharding::kFirstPart && share > 0) return -1;
+    const bool reshaped =
+        is_in_model(plan_.parameters(position)) && layer.definition.parameters[index].seen_as() != space;
+    const bool is_cut = dim >= 0 && division.shares.size() > 1;
+    const Box box = is_cut && !reshaped ? division.box_of(space, dim, division.shares[share]) : whole_box(space);
+    bool conflicts = is_cut && reshaped;
+    for (const int piece : pieces_of_[position]) {
+      const Box other = to_box(plan_.pieces(piece).box());
+      if (other == box && !conflicts) return piece;
+      conflicts = conflicts || element_count(shape_of(intersect(other, box))) > 0;
     }
+    if (conflicts) {
+      throw InputError(
+          R"(layer "{}" would cut the shared weight {} differently from an earlier layer; partition both by BATCH, or so that they cut it alike)",
+          layer.name, plan_.parameters(position).name());
+    }
+    pieces_of_[position].push_back(plan_.pieces_size());
+    plan::Piece& piece = *plan_.add_pieces();
+    piece.set_parameter(position);
+    *piece.mutable_box() = to_proto(box);
+    return plan_.pieces_size() - 1;
   }
 
   // Gives each reader values of its own, so that every gradient has one writer.
@@ -124,11 +131,14 @@ class Wiring {
     }
   }
 
-  // Places `source`'s output as the division needs it, with one fragment for each share.
-  Placement bring(int source, const Division& division) {
-    source_ = source;
-    const int dim = division.sharding->input;
-    if (source < 0) return read_data(division);
+  // Places one of the layer's inputs as the division needs it, with one fragment for each share.
+  Placement bring(size_t input, const Division& division) {
+    const GraphLayer& layer = graph_.layers[layer_];
+    const int source = source_ = layer.inputs[input];
+    ids_ = layer.takes_ids(input);
+    const int dim =
+        layer.is_side_input(input) && division.sharding->input != 0 ? Sharding::kWhole : division.sharding->input;
+    if (source < 0) return read_data(dim, division);
     Placement have = std::move(outputs_[source].front());
     outputs_[source].pop_front();
 
@@ -138,30 +148,31 @@ class Wiring {
         division.shares.size() > 1) {
       std::vector<int> workers(have.fragments.size());
       std::ranges::transform(have.fragments, workers.begin(), &Fragment::worker);
-      have = exchange(have, 0, divide(graph_.output_of(source).shape[0], workers, cluster_));
+      have = exchange(have, 0, {nullptr, divide(plan_.micro_batch_size(), workers, cluster_)});
     }
-    have = exchange(have, dim, division.shares);
+    have = exchange(have, dim, division);
     exchange_.reset();
     return have;
   }
 
   // Every worker reads the data itself.
-  Placement read_data(const Division& division) {
-    Placement placement{division.sharding->input, {}};
+  Placement read_data(int dim, const Division& division) {
+    Placement placement{dim, {}};
     for (const Share& share : division.shares) {
       plan::Part& part = add_part(share.worker);
-      source_ == kDataLabels ? part.mutable_read_labels() : part.mutable_read_inputs();
-      placement.fragments.push_back(add_output(part, box_of(graph_.output_of(source_).shape, placement.dim, share)));
+      part.set_read(field_source(source_));
+      placement.fragments.push_back(add_output(part, division.box_of(source_shape(), dim, share)));
     }
     return placement;
   }
 
   // Each holder cuts out what each taker wants of its fragment and sends it; each taker joins or adds what it gets.
   // All the sending comes first, so that no transfer waits for another.
-  Placement exchange(const Placement& have, int dim, const std::vector<Share>& takers) {
+  Placement exchange(const Placement& have, int dim, const Division& division) {
+    const std::vector<Share>& takers = division.shares;
     std::vector<Box> wanted;
     wanted.reserve(takers.size());
-    for (const Share& taker : takers) wanted.push_back(box_of(graph_.output_of(source_).shape, dim, taker));
+    for (const Share& taker : takers) wanted.push_back(division.box_of(source_shape(), dim, taker));
 
     struct Parcel {
       Fragment fragment;
@@ -245,8 +256,10 @@ class Wiring {
   int layer_ = 0;
   int source_ = 0;
   std::optional<int> exchange_;
-  // By parameter of that layer: the piece that its parts share, if it is not cut.
-  std::map<int, int> whole_pieces_;
+  // Whether that output is ids.
+  bool ids_ = false;
+  // By parameter.
+  std::map<int, std::vector<int>> pieces_of_;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "worker/data/loader.h"
 #include "worker/graph/graph.h"
 #include "worker/runtime/weights.h"
 
@@ -7,44 +8,64 @@ namespace weft {
 
 enum class Mode : uint8_t { kTrain, kTest };
 
-// Where one worker's rows of a batch are put before a step.
-struct Feed {
-  Range rows;
-  Tensor tensor;
-};
-
 // One worker's lasting tensors, and the scripts that use them.
 class WorkerScripts {
  public:
+  // Where its rows of a field are put before a step, one micro-batch after another.
+  struct Feed {
+    Loader::Feed source;
+    Tensor tensor;
+  };
+
   WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena);
 
   // One step on a batch of `samples`, over the whole cluster.
   Script write(Mode mode, int64_t samples) const;
+  Script start_script() const { return weights_.start_script(); }
+  // Clears the state that recurrent layers carry in this mode.
+  Script forget_script(Mode mode) const;
 
   Shard& shard() { return weights_.shard(); }
-  const Feed& inputs() const { return inputs_; }
-  const Feed& labels() const { return labels_; }
-  // One number: 1 / the targets in the cluster's batch.
-  const Tensor& loss_scale() const { return loss_scale_; }
-  // This worker's parts of losses, and [part][sum of losses, right answers].
+  const std::vector<Feed>& feeds() const { return feeds_; }
+  // Holds an int64_t.
+  const Tensor& step() const { return step_; }
+  // This worker's parts of losses. For each: 1 / what the cluster's sum is divided by, and [micro-batch][its sum].
   const std::vector<const plan::Part*>& losses() const { return losses_; }
+  const Tensor& loss_scales() const { return loss_scales_; }
   const Tensor& loss_totals() const { return loss_totals_; }
+  // If it holds part of the main loss and there is test data: its rows of a micro-batch, and
+  // [micro-batch, row, the numbers of an op::Verdict for each target].
+  Range judged_rows() const { return judged_rows_; }
+  const Tensor& verdicts() const { return verdicts_; }
 
  private:
-  class Writer;
+  friend class ScriptWriter;
 
-  Feed reserve_feed(plan::Part::KindCase kind, Shape shape, Arena& arena) const;
+  void reserve_feeds(Arena& arena);
+  Tensor carried_state(int piece, Mode mode) const {
+    return mode == Mode::kTrain ? weights_.value(piece) : test_states_.at(piece);
+  }
 
   const Graph& graph_;
   const plan::Plan& plan_;
+  const int worker_;
   std::vector<const plan::Part*> parts_;
   std::vector<const plan::Part*> losses_;
+  // By layer that has a part here: every worker's part of it.
+  std::map<int, std::vector<const plan::Part*>> siblings_;
+  // By worker.
+  std::vector<int> leads_;
   Weights weights_;
-  Feed inputs_, labels_;
-  Tensor loss_scale_, loss_totals_;
+  std::vector<Feed> feeds_;
+  // By piece, so that testing leaves training's state alone.
+  std::map<int, Tensor> test_states_;
+  Tensor step_, loss_scales_, loss_totals_, verdicts_;
+  Range judged_rows_;
 };
 
 // Every mode and batch size that the plan's run meets.
 std::vector<std::pair<Mode, int64_t>> step_kinds(const plan::Plan& plan);
+
+Cache cache_of(const proto::Job& job);
 
 }  // namespace weft

@@ -3,11 +3,13 @@
 namespace weft {
 namespace {
 
-std::map<int, Tensor> reserve_buckets(const plan::Plan& plan, int worker, Arena& arena, bool only_travelling) {
+using enum Transfer::Kind;
+
+std::map<int, Tensor> reserve_buckets(const plan::Plan& plan, int worker, Arena& arena, bool only_by_chunk) {
   std::map<int, Tensor> tensors;
   for (int index = 0; index < plan.buckets_size(); ++index) {
     const plan::Bucket& bucket = plan.buckets(index);
-    if (std::ranges::count(bucket.users(), worker) == 0 || (only_travelling && bucket.stays())) continue;
+    if (std::ranges::count(bucket.users(), worker) == 0 || (only_by_chunk && !goes_by_chunk(bucket))) continue;
     tensors[index] = arena.reserve({bucket.size()});
   }
   return tensors;
@@ -23,8 +25,17 @@ Weights::Weights(const plan::Plan& plan, int worker, Arena& arena)
       shard_(plan, worker, arena, values_) {
   for (int index = 0; index < plan.chunks_size(); ++index) {
     const plan::Chunk& chunk = plan.chunks(index);
-    if (!gradients_.contains(chunk.bucket())) continue;
-    for (const int piece : pieces_in(plan, chunk)) chunks_of_[piece].push_back(index);
+    const int at = chunk.bucket();
+    if (gradients_.contains(at)) {
+      for (const int piece : pieces_in(plan, chunk)) chunks_of_[piece].push_back(index);
+    }
+    const plan::Bucket& bucket = plan.buckets(at);
+    if (!values_.contains(at) || !goes_by_row(bucket) || chunk.owner() == worker || chunk.begin() > 0) continue;
+    const auto user = static_cast<int>(std::ranges::find(bucket.users(), worker) - bucket.users().begin());
+    remote_tables_.emplace(at,
+                           RemoteTable{chunk.owner(),
+                                       {plan, at, arena.reserve(RowParcel::shape(plan, at, bucket.touched_rows(user)))},
+                                       {plan, at, arena.reserve(RowParcel::reply_shape(plan, at))}});
   }
 }
 
@@ -33,10 +44,29 @@ Tensor Weights::view(const std::map<int, Tensor>& buckets, int piece) const {
   return buckets.at(place.bucket()).slice(0, range_of(place)).viewed_as(shape_of(to_box(place.box())));
 }
 
-WeightTraffic::WeightTraffic(const Weights& weights, Script& script)
+Transfer Weights::transfer(Transfer::Kind kind, Traffic traffic, int chunk) const {
+  const plan::Chunk& place = plan_.chunks(chunk);
+  const auto& buckets = traffic == Traffic::kWeight ? values_ : gradients_;
+  return {kind, {traffic, chunk, place.owner()}, buckets.at(place.bucket()).slice(0, range_of(place))};
+}
+
+Script Weights::start_script() const {
+  Script script = shard_.publish_script();
+  for (int index = 0; index < plan_.chunks_size(); ++index) {
+    const plan::Chunk& chunk = plan_.chunks(index);
+    if (chunk.owner() == worker_ || !values_.contains(chunk.bucket()) || gradients_.contains(chunk.bucket())) continue;
+    script.emplace_back(transfer(kReceive, Traffic::kWeight, index));
+  }
+  return script;
+}
+
+WeightTraffic::WeightTraffic(const Weights& weights, std::map<int, int> uses, Script& script)
     : weights_(weights),
+      plan_(weights.plan_),
       script_(script),
-      awaited_(weights.plan_.chunks_size()),
+      update_(weights.shard_, script),
+      uses_(std::move(uses)),
+      awaited_(plan_.chunks_size()),
       reclaimed_(awaited_.size()),
       unwritten_pieces_(awaited_.size()) {
   for (const auto& [piece, chunks] : weights.chunks_of_) {
@@ -50,47 +80,77 @@ const std::vector<int>& WeightTraffic::chunks_of(int piece) const {
   return found == weights_.chunks_of_.end() ? kNone : found->second;
 }
 
-Transfer WeightTraffic::transfer(Transfer::Kind kind, Traffic traffic, int chunk) const {
-  const plan::Chunk& place = weights_.plan_.chunks(chunk);
-  const auto& buckets = traffic == Traffic::kWeight ? weights_.values_ : weights_.gradients_;
-  return {kind, {traffic, chunk, place.owner()}, buckets.at(place.bucket()).slice(0, range_of(place))};
-}
-
 void WeightTraffic::await(int piece) {
   for (const int chunk : chunks_of(piece)) {
     if (owns(chunk) || awaited_[chunk]) continue;
     awaited_[chunk] = true;
-    script_.emplace_back(transfer(Transfer::Kind::kRefresh, Traffic::kWeight, chunk));
+    script_.emplace_back(weights_.transfer(kRefresh, Traffic::kWeight, chunk));
   }
+  const int bucket = plan_.pieces(piece).bucket();
+  const auto table = weights_.remote_tables_.find(bucket);
+  if (table == weights_.remote_tables_.end() || !awaited_tables_.insert(bucket).second) return;
+  const RowParcel& reply = table->second.reply;
+  script_.emplace_back(
+      Transfer{kRefresh, RowParcel::edge(plan_, Traffic::kWeight, bucket, table->second.owner), reply.all()});
+  script_.emplace_back(op::ScatterRows{weights_.value(piece), reply.values(), reply.rows(), false});
 }
 
 Tensor WeightTraffic::gradient(int piece) {
+  if (!takes_shares(bucket_of(piece).treatment()) || goes_by_row(bucket_of(piece))) return {};
   // The gradient of a piece that stays is used at once, and is often fused away.
-  if (chunks_of(piece).empty()) return Tensor::like(weights_.value(piece));
+  if (chunks_of(piece).empty() || sums_.contains(piece)) return Tensor::like(weights_.value(piece));
   for (const int chunk : chunks_of(piece)) {
     if (owns(chunk) || reclaimed_[chunk]) continue;
     reclaimed_[chunk] = true;
-    script_.emplace_back(transfer(Transfer::Kind::kReclaim, Traffic::kWeightGradient, chunk));
+    script_.emplace_back(weights_.transfer(kReclaim, Traffic::kWeightGradient, chunk));
   }
   return weights_.view(weights_.gradients_, piece);
 }
 
-void WeightTraffic::gradient_written(int piece, const Tensor& gradient) {
-  if (chunks_of(piece).empty()) {
-    weights_.shard_.write_local_update(script_, weights_.plan_.pieces(piece).bucket(), gradient);
+void WeightTraffic::hand_in(int piece, const Tensor& gradient, const TouchedRows& touched) {
+  const int bucket = plan_.pieces(piece).bucket();
+  if (!takes_shares(plan_.buckets(bucket).treatment())) return;
+  const bool is_last = --uses_.at(piece) == 0;
+  if (goes_by_row(plan_.buckets(bucket))) {
+    if (std::vector<TouchedRows>& all = touched_[bucket]; touched.values) all.push_back(touched);
+    if (is_last && weights_.remote_tables_.contains(bucket)) send_rows(bucket);
+    return;
   }
+  if (gradient && sums_.contains(piece)) {
+    const Tensor earlier = sums_.at(piece);
+    if (earlier.storage()->temporary) sums_[piece] = Tensor::like(earlier);
+    script_.emplace_back(op::Sum{sums_.at(piece), {earlier, gradient}});
+  } else if (gradient) {
+    sums_[piece] = gradient;
+  }
+  if (!is_last) return;
+  if (!sums_.contains(piece)) {
+    const Tensor zeros = this->gradient(piece);
+    script_.emplace_back(op::Sum{sums_[piece] = zeros, {}});
+  }
+  if (chunks_of(piece).empty()) update_.add_local(bucket, sums_.at(piece));
   for (const int chunk : chunks_of(piece)) {
     if (--unwritten_pieces_[chunk] > 0 || owns(chunk)) continue;
-    script_.emplace_back(transfer(Transfer::Kind::kSend, Traffic::kWeightGradient, chunk));
+    script_.emplace_back(weights_.transfer(kSend, Traffic::kWeightGradient, chunk));
   }
 }
 
-void WeightTraffic::update_owned_chunks() {
+void WeightTraffic::send_rows(int bucket) {
+  const auto& [owner, parcel, reply] = weights_.remote_tables_.at(bucket);
+  const Edge edge = RowParcel::edge(plan_, Traffic::kWeightGradient, bucket, owner);
+  script_.emplace_back(Transfer{kReclaim, edge, parcel.all()});
+  join_rows(script_, {parcel.rows(), parcel.values()}, touched_.extract(bucket).mapped());
+  script_.emplace_back(Transfer{kSend, edge, parcel.all()});
+}
+
+void WeightTraffic::finish() {
+  for (const auto& [bucket, touched] : touched_) update_.add_rows(bucket, touched);
   for (const int chunk : weights_.shard_.chunks()) {
-    const plan::Chunk& place = weights_.plan_.chunks(chunk);
-    if (weights_.plan_.buckets(place.bucket()).stays()) continue;
-    weights_.shard_.write_update(script_, chunk, weights_.gradients_.at(place.bucket()).slice(0, range_of(place)));
+    const plan::Chunk& place = plan_.chunks(chunk);
+    const auto gradients = weights_.gradients_.find(place.bucket());
+    if (gradients != weights_.gradients_.end()) update_.add_chunk(chunk, gradients->second.slice(0, range_of(place)));
   }
+  update_.finish();
 }
 
 }  // namespace weft

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <map>
+#include <set>
 
-#include "common/params/shard.h"
+#include "common/params/shard_update.h"
 
 namespace weft {
 
@@ -15,42 +16,65 @@ class Weights {
   const Shard& shard() const { return shard_; }
   Tensor value(int piece) const { return view(values_, piece); }
 
+  // Sends the starting values that it owns, and takes those that no step will bring.
+  Script start_script() const;
+
  private:
   friend class WeightTraffic;
 
+  // For a table that another node owns and that goes by row.
+  struct RemoteTable {
+    int owner;
+    RowParcel gradients, reply;
+  };
+
   Tensor view(const std::map<int, Tensor>& buckets, int piece) const;
+  Transfer transfer(Transfer::Kind kind, Traffic traffic, int chunk) const;
 
   const plan::Plan& plan_;
   int worker_;
   // By bucket.
   std::map<int, Tensor> values_;
   std::map<int, Tensor> gradients_;
+  std::map<int, RemoteTable> remote_tables_;
   Shard shard_;
-  // By piece that travels: the chunks that it overlaps.
+  // By piece whose chunks travel: those that it overlaps.
   std::map<int, std::vector<int>> chunks_of_;
 };
 
 // Writes one script's transfers and updates of weights, as its layers come and go.
 class WeightTraffic {
  public:
-  WeightTraffic(const Weights& weights, Script& script);
+  // `uses` counts, by piece, the calls of a layer that will each hand in a gradient: one for each micro-batch of each
+  // layer that shares it.
+  WeightTraffic(const Weights& weights, std::map<int, int> uses, Script& script);
 
   // Before a piece is first read: waits for this step's value.
   void await(int piece);
-  // Where backward should write the piece's gradient.
+  // Where a use should write the piece's gradient; "none" if it takes no gradient, or only touched rows.
   Tensor gradient(int piece);
-  // After it has: updates a piece that stays, or sends each chunk that is now complete.
-  void gradient_written(int piece, const Tensor& gradient);
-  // After backward: updates the chunks that this worker owns, in the order that the next forward needs them.
-  void update_owned_chunks();
+  // After each use, with what it wrote or touched, if anything. After the last, updates a piece that stays, or sends
+  // what is now complete.
+  void hand_in(int piece, const Tensor& gradient, const TouchedRows& touched);
+  // After backward: updates the rest of what this worker owns, in the order that the next forward needs it.
+  void finish();
 
  private:
-  Transfer transfer(Transfer::Kind kind, Traffic traffic, int chunk) const;
+  const plan::Bucket& bucket_of(int piece) const { return plan_.buckets(plan_.pieces(piece).bucket()); }
   const std::vector<int>& chunks_of(int piece) const;
-  bool owns(int chunk) const { return weights_.plan_.chunks(chunk).owner() == weights_.worker_; }
+  bool owns(int chunk) const { return plan_.chunks(chunk).owner() == weights_.worker_; }
+  void send_rows(int bucket);
 
   const Weights& weights_;
+  const plan::Plan& plan_;
   Script& script_;
+  ShardUpdate update_;
+  // By piece: the uses still to come, and the sum of the gradients so far.
+  std::map<int, int> uses_;
+  std::map<int, Tensor> sums_;
+  // By bucket that goes by row.
+  std::map<int, std::vector<TouchedRows>> touched_;
+  std::set<int> awaited_tables_;
   // By chunk.
   std::vector<bool> awaited_;
   std::vector<bool> reclaimed_;

@@ -20,10 +20,10 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(int threads) {
+  explicit CpuDevice(DeviceSettings settings) : bfloat16_(settings.bfloat16) {
     // Until the vector width is chosen, a kernel's pointer leads to a stub that probes the processor on every call.
     hwy::GetChosenTarget().Update(hwy::SupportedTargets());
-    omp_set_num_threads(threads);
+    omp_set_num_threads(settings.threads);
     // Updater state decays into denormals, which many processors handle a hundred times slower.
 #pragma omp parallel
     {
@@ -64,12 +64,24 @@ class CpuDevice final : public Device {
   }
 
   Kernel compile(const Operation& operation) override {
-    return std::visit([](const auto& op) { return cpu::compile(op); }, operation);
+    return std::visit(
+        [&](const auto& op) {
+          if constexpr (requires { cpu::compile_in_bfloat16(op); }) {
+            if (bfloat16_) return cpu::compile_in_bfloat16(op);
+          }
+          return cpu::compile(op);
+        },
+        operation);
   }
+
+ private:
+  bool bfloat16_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(int threads) { return std::make_unique<CpuDevice>(threads); }
+std::unique_ptr<Device> make_cpu_device(DeviceSettings settings) { return std::make_unique<CpuDevice>(settings); }
+
+bool cpu_multiplies_bfloat16() { return cpu::onednn::multiplies_bfloat16(); }
 
 }  // namespace weft

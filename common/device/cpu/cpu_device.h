@@ -7,6 +7,9 @@
 namespace weft {
 
 // Runs each kernel at once, on an OpenMP team of `threads` led by the calling thread.
-std::unique_ptr<Device> make_cpu_device(int threads);
+std::unique_ptr<Device> make_cpu_device(DeviceSettings settings);
+
+// Without instructions for it, bfloat16 gives the same results, but more slowly than fp32.
+bool cpu_multiplies_bfloat16();
 
 }  // namespace weft

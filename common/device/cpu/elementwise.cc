@@ -1,6 +1,7 @@
 // Sums, activations and updates: one pass over memory each.
 #include "common/device/cpu/kernels.h"
 #include "common/device/cpu/parallel.h"
+#include "common/random.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "common/device/cpu/elementwise.cc"
@@ -42,12 +43,43 @@ void sum_rows(const op::SumRows& op, Range columns) {
   }
 }
 
+void add_row(const op::AddRow& op, Range rows) {
+  const int64_t width = op.in.size(1);
+  const float* added = op.row.data();
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* in = op.in.data() + row * width;
+    float* out = op.out.data() + row * width;
+    for_each_vector({0, width},
+                    [&](int64_t i, auto lanes) { lanes.store(lanes.load(in + i) + lanes.load(added + i), out + i); });
+  }
+}
+
+void sum_squares(const op::SumSquares& op, Range range, double* sum) {
+  const float* in = op.in.data();
+  constexpr int64_t kBlock = 4096;
+  for (int64_t first = range.begin; first < range.end; first += kBlock) {
+    *sum += sum_over({first, std::min(range.end, first + kBlock)},
+                     [&](int64_t i, auto lanes) { return lanes.load(in + i) * lanes.load(in + i); });
+  }
+}
+
+void multiply_numbers(const op::Multiply& op, Range range) {
+  const float* a = op.a.data();
+  const float* b = op.b.data();
+  float* out = op.out.data();
+  const bool single = op.b.count() == 1;
+  for_each_vector(range, [&](int64_t i, auto lanes) {
+    lanes.store(lanes.load(a + i) * (single ? splat(*b) : lanes.load(b + i)), out + i);
+  });
+}
+
 void apply_activation(const op::Activate& op, Range range) {
   const float* in = op.in.data();
   float* out = op.out.data();
-  with_activation(op.kind, [&](auto kind) {
+  const ActivationConstants constants = op.constants;
+  with_activation<Activation::kSilu>(op.kind, [&](auto kind) {
     for_each_vector(range, [&](int64_t i, auto lanes) {
-      lanes.store(activate<decltype(kind)::value>(lanes.load(in + i)), out + i);
+      lanes.store(activate<decltype(kind)::value>(lanes.load(in + i), constants), out + i);
     });
   });
 }
@@ -56,18 +88,76 @@ void apply_activation_gradient(const op::ActivationGradient& op, Range range) {
   const float* gradient = op.gradient.data();
   const float* y = op.y.data();
   float* out = op.out.data();
-  with_activation(op.kind, [&](auto kind) {
+  const ActivationConstants constants = op.constants;
+  with_activation<Activation::kSilu>(op.kind, [&](auto kind) {
     for_each_vector(range, [&](int64_t i, auto lanes) {
-      lanes.store(activation_gradient<decltype(kind)::value>(lanes.load(gradient + i), lanes.load(y + i)), out + i);
+      lanes.store(activation_gradient<decltype(kind)::value>(lanes.load(gradient + i), lanes.load(y + i), constants),
+                  out + i);
     });
   });
+}
+
+void drop_out(const op::Dropout& op, Range range) {
+  const int64_t step = *op.step.data<int64_t>();
+  const V lowest_kept = splat(op.rate * 65536);
+  const V scale = splat(1 / (1 - op.rate));
+  const uint64_t key = op.key;
+  HWY_ALIGN int32_t lots[kLotsPerDraw];
+  for (int64_t at = range.begin, count = 0; at < range.end; at += count) {
+    const int64_t number = op.place.first + at / op.place.run * op.place.stride + at % op.place.run;
+    const int64_t skipped = number % kLotsPerDraw;
+    count = std::min({kLotsPerDraw - skipped, op.place.run - at % op.place.run, range.end - at});
+    const int64_t first_block = number / kLotsPerDraw * kBlocksPerDraw;
+#pragma GCC unroll 1  // so that it is vectorised instead
+    for (int64_t block = 0; block < kBlocksPerDraw; ++block) {
+      const std::array<uint32_t, 4> words = random_block(key, step, first_block + block);
+      for (uint32_t half = 0; half < 8; ++half) {
+        lots[half * kBlocksPerDraw + block] = static_cast<int32_t>(words[half / 2] >> (half % 2 * 16) & 0xFFFFU);
+      }
+    }
+    const float* in = op.in.data() + at;
+    float* out = op.out.data() + at;
+    for_each_vector({0, count}, [&](int64_t i, auto lanes) {
+      const V lot = hn::ConvertTo(Floats(), lanes.load(lots + skipped + i));
+      lanes.store(lanes.load(in + i) * hn::IfThenElseZero(lot >= lowest_kept, scale), out + i);
+    });
+  }
 }
 
 void update(const op::Update& op, Range range) {
   std::visit(
       [&](const auto& rule) {
         const Updater updater(op, rule);
-        for_each_vector(range, [&](int64_t i, auto lanes) { updater.apply(i, lanes, sum_at(op.shares, i, lanes)); });
+        V check = splat(0);
+        for_each_vector(range,
+                        [&](int64_t i, auto lanes) { updater.apply(i, lanes, sum_at(op.shares, i, lanes), check); });
+        updater.report(check);
+      },
+      op.rule);
+}
+
+void update_rows(const op::Update& op, Range range) {
+  const int64_t width = op.shares[0].size(1);
+  const Range table{op.rows.first, op.rows.first + op.value.count() / width};
+  const auto* ids = op.rows.ids.data<int32_t>();
+  std::visit(
+      [&]<class Rule>(const Rule& rule) {
+        const Updater updater(op, rule);
+        V check = splat(0);
+        for (int64_t row = range.begin; row < range.end; ++row) {
+          if (const int64_t ahead = row + kRowsAhead; ahead < range.end && table.contains(ids[ahead])) {
+            const int64_t start = (ids[ahead] - table.begin) * width;
+            prefetch_row(updater.value + start, width);
+            for (int slot = 0; slot < Rule::kSlots; ++slot) prefetch_row(updater.state[slot] + start, width);
+          }
+          if (!table.contains(ids[row])) continue;
+          const float* gradient = op.shares[0].data() + row * width;
+          const int64_t start = (ids[row] - table.begin) * width;
+          for_each_vector({0, width}, [&](int64_t i, auto lanes) {
+            updater.apply(start + i, lanes, lanes.load(gradient + i), check);
+          });
+        }
+        updater.report(check);
       },
       op.rule);
 }
@@ -84,6 +174,11 @@ HWY_EXPORT(sum_rows);
 HWY_EXPORT(apply_activation);
 HWY_EXPORT(apply_activation_gradient);
 HWY_EXPORT(update);
+HWY_EXPORT(update_rows);
+HWY_EXPORT(add_row);
+HWY_EXPORT(sum_squares);
+HWY_EXPORT(multiply_numbers);
+HWY_EXPORT(drop_out);
 
 Kernel compile(const op::Sum& op) { return over_ranges(op, HWY_DYNAMIC_POINTER(sum), op.out.count()); }
 
@@ -99,7 +194,25 @@ Kernel compile(const op::ActivationGradient& op) {
   return over_ranges(op, HWY_DYNAMIC_POINTER(apply_activation_gradient), op.out.count());
 }
 
-Kernel compile(const op::Update& op) { return over_ranges(op, HWY_DYNAMIC_POINTER(update), op.value.count()); }
+Kernel compile(const op::Update& op) {
+  if (!op.rows.ids) return over_ranges(op, HWY_DYNAMIC_POINTER(update), op.value.count());
+  return over_ranges(op, HWY_DYNAMIC_POINTER(update_rows), op.shares[0].size(0), op.shares[0].size(1));
+}
+
+Kernel compile(const op::AddRow& op) {
+  return over_ranges(op, HWY_DYNAMIC_POINTER(add_row), op.in.size(0), op.in.size(1));
+}
+
+Kernel compile(const op::SumSquares& op) {
+  return summing(op, HWY_DYNAMIC_POINTER(sum_squares), op.in.count(), 1, 1,
+                 [op](const double* sum) { *op.out.data() = static_cast<float>(*sum); });
+}
+
+Kernel compile(const op::Multiply& op) {
+  return over_ranges(op, HWY_DYNAMIC_POINTER(multiply_numbers), op.out.count());
+}
+
+Kernel compile(const op::Dropout& op) { return over_ranges(op, HWY_DYNAMIC_POINTER(drop_out), op.out.count()); }
 
 }  // namespace weft::cpu
 #endif

@@ -17,8 +17,43 @@ Kernel compile(const op::ConvolveInputGradient& op);
 Kernel compile(const op::ConvolveWeightGradient& op);
 Kernel compile(const op::Pool& op);
 Kernel compile(const op::PoolGradient& op);
-Kernel compile(const op::SoftmaxLoss& op);
+Kernel compile(const op::AddRow& op);
+Kernel compile(const op::SumSquares& op);
+Kernel compile(const op::Multiply& op);
+Kernel compile(const op::Dropout& op);
+Kernel compile(const op::ChannelMoments& op);
+Kernel compile(const op::PoolMoments& op);
+Kernel compile(const op::NormaliseChannels& op);
+Kernel compile(const op::ChannelGradientSums& op);
+Kernel compile(const op::NormaliseChannelsGradient& op);
+Kernel compile(const op::NormaliseRows& op);
+Kernel compile(const op::NormaliseRowsGradient& op);
+Kernel compile(const op::LocalResponse& op);
+Kernel compile(const op::Softmax& op);
+Kernel compile(const op::SoftmaxGradient& op);
+Kernel compile(const op::GatherRows& op);
+Kernel compile(const op::ScatterRows& op);
+Kernel compile(const op::MergeRows& op);
+Kernel compile(const op::PoolSteps& op);
+Kernel compile(const op::Rotate& op);
+Kernel compile(const op::Attend& op);
+Kernel compile(const op::AttendGradient& op);
+Kernel compile(const op::Recur& op);
+Kernel compile(const op::RecurGradient& op);
+Kernel compile(const op::ClassLoss& op);
+Kernel compile(const op::PointLoss& op);
+
+Kernel compile_in_bfloat16(const op::Matmul& op);
+Kernel compile_in_bfloat16(const op::Convolve& op);
+Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op);
+Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op);
 
 bool accepts(const op::Matmul& op);
+
+// A table's rows lie far apart, so kernels fetch the start of the one that they will need this many rows later.
+constexpr int64_t kRowsAhead = 8;
+inline void prefetch_row(const float* row, int64_t width) {
+  for (int64_t i = 0; i < std::min<int64_t>(width, 64); i += 16) __builtin_prefetch(row + i);
+}
 
 }  // namespace weft::cpu

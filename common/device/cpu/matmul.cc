@@ -18,6 +18,7 @@ struct StoreTiles {
   int64_t stride;
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
+  const float* addend = nullptr;
 
   HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
@@ -28,11 +29,12 @@ struct StoreTiles {
   void finish(const TilePlace& place, const float* tile) const {
     // Copies, because a vector store could alias the originals and so force them to be read again.
     const StoreTiles self = place.last_depth ? *this : StoreTiles{out, stride};
+    const float* const earlier = place.first_depth ? addend : out;
     const TilePlace at = place;
     with_activation(self.activation, [&](auto kind) {
       for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V sum) {
         float* to = self.out + row * self.stride + column;
-        if (!at.first_depth) sum += lanes.load(to);
+        if (earlier != nullptr) sum += lanes.load(earlier + row * self.stride + column);
         if (self.bias != nullptr) sum += lanes.load(self.bias + column);
         lanes.store(activate<decltype(kind)::value>(sum), to);
       });
@@ -40,25 +42,29 @@ struct StoreTiles {
   }
 };
 
-template <class Rule>
 struct UpdateFromTiles {
-  Updater<Rule> updater;
+  const op::Update& update;
   int64_t stride;
 
   HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
       const int64_t position = row * stride + place.columns.begin;
-      prefetches.add(updater.value + position);
-      for (int slot = 0; slot < Rule::kSlots; ++slot) prefetches.add(updater.state[slot] + position);
+      prefetches.add(update.value.data() + position);
+      for (const Tensor& state : update.state) prefetches.add(state.data() + position);
     }
   }
 
   void finish(const TilePlace& place, const float* tile) const {
-    const UpdateFromTiles self = *this;
-    const TilePlace at = place;
-    for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V gradient) {
-      self.updater.apply(row * self.stride + column, lanes, gradient);
-    });
+    std::visit(
+        [&, at = place, width = stride](const auto& rule) {
+          const Updater updater(update, rule);
+          V check = splat(0);
+          for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V gradient) {
+            updater.apply(row * width + column, lanes, gradient, check);
+          });
+          updater.report(check);
+        },
+        update.rule);
   }
 };
 
@@ -90,14 +96,10 @@ void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task,
   const Range columns = schedule.columns_of(task);
   const int64_t width = op.b.size(1);
   if (op.update) {
-    std::visit(
-        [&]<class Rule>(const Rule& rule) {
-          multiply(product, rows, columns, scratch, UpdateFromTiles<Rule>{{*op.update, rule}, width});
-        },
-        op.update->rule);
+    multiply(product, rows, columns, scratch, UpdateFromTiles{*op.update, width});
     return;
   }
-  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation};
+  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
   if (!swapped) {
     multiply(product, rows, columns, scratch, store);
     return;

@@ -8,20 +8,32 @@ namespace {
 
 using Descriptor = dnnl::memory::desc;
 
-Descriptor describe(const Tensor& tensor) {
-  if (!tensor) return {};
+dnnl::memory::data_type type_of(const Tensor& tensor) {
   using Type = dnnl::memory::data_type;
-  return {tensor.shape(), tensor.type() == DataType::kInt32 ? Type::s32 : Type::f32, tensor.strides()};
+  if (tensor.type() == DataType::kBFloat16) return Type::bf16;
+  return tensor.type() == DataType::kInt32 ? Type::s32 : Type::f32;
+}
+
+Descriptor describe(const Tensor& tensor) {
+  return tensor ? Descriptor(tensor.shape(), type_of(tensor), tensor.strides()) : Descriptor();
 }
 
 // By name, because strides alone are ambiguous where a dimension is 1, and oneDNN then falls back to slow code.
 Descriptor describe_images(const Tensor& images) {
-  return {images.shape(), dnnl::memory::data_type::f32, dnnl::memory::format_tag::nhwc};
+  return {images.shape(), type_of(images), dnnl::memory::format_tag::nhwc};
 }
 
-Descriptor any_layout(const Tensor& tensor) {
-  return {tensor.shape(), dnnl::memory::data_type::f32, dnnl::memory::format_tag::any};
+Descriptor any_layout(const Tensor& tensor) { return {tensor.shape(), type_of(tensor), dnnl::memory::format_tag::any}; }
+
+// oneDNN wants the groups as a dimension of their own.
+Tensor grouped(const Tensor& weight, const Tensor& in) {
+  const int64_t groups = in.size(1) / weight.size(1);
+  if (groups == 1) return weight;
+  return weight.viewed_as({groups, weight.size(0) / groups, weight.size(1), weight.size(2), weight.size(3)});
 }
+
+// oneDNN counts the gaps between taps.
+dnnl::memory::dims gaps(const Window& window) { return {window.dilation[0] - 1, window.dilation[1] - 1}; }
 
 dnnl::memory::dims dims(const std::array<int64_t, 2>& pair) { return {pair[0], pair[1]}; }
 
@@ -93,14 +105,12 @@ class Sequence {
   size_t scratch_bytes_ = 0;
 };
 
-dnnl::primitive_attr ending_in(Activation activation) {
-  dnnl::primitive_attr attributes = user_scratchpad();
-  if (activation == Activation::kNone) return attributes;
+dnnl::primitive_attr ending_in(Activation activation, dnnl::post_ops epilogue = {}) {
   dnnl::algorithm function = dnnl::algorithm::eltwise_tanh;
   if (activation == Activation::kRelu) function = dnnl::algorithm::eltwise_relu;
   if (activation == Activation::kSigmoid) function = dnnl::algorithm::eltwise_logistic;
-  dnnl::post_ops epilogue;
-  epilogue.append_eltwise(function, 0, 0);
+  if (activation != Activation::kNone) epilogue.append_eltwise(function, 0, 0);
+  dnnl::primitive_attr attributes = user_scratchpad();
   attributes.set_post_ops(epilogue);
   return attributes;
 }
@@ -110,16 +120,30 @@ dnnl::convolution_forward::primitive_desc describe_forward(const dnnl::engine& e
           dnnl::prop_kind::forward_training,
           dnnl::algorithm::convolution_direct,
           describe_images(op.in),
-          any_layout(op.weight),
+          any_layout(grouped(op.weight, op.in)),
           describe(op.bias),
           describe_images(op.out),
           dims(op.window.stride),
+          gaps(op.window),
           dims(op.window.pad),
           dims(op.window.pad),
           ending_in(op.activation)};
 }
 
+// The forward pass that a backward one must be told of.
+dnnl::convolution_forward::primitive_desc hint(const dnnl::engine& engine, op::Convolve op, DataType factors) {
+  op.in = op.in.as(factors);
+  op.weight = op.weight.as(factors);
+  op.out = op.out.as(DataType::kFloat32);
+  return describe_forward(engine, op);
+}
+
 }  // namespace
+
+bool multiplies_bfloat16() {
+  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
 
 Kernel compile(const op::Copy& op) {
   Sequence sequence;
@@ -134,8 +158,15 @@ Kernel compile(const op::Matmul& op) {
                                 {DNNL_ARG_WEIGHTS, sequence.bind(op.b)},
                                 {DNNL_ARG_DST, sequence.bind(op.out)}};
   if (bias) arguments.emplace(DNNL_ARG_BIAS, sequence.bind(bias));
+  dnnl::post_ops adding;
+  if (op.addend && op.addend.same_view(op.out)) {
+    adding.append_sum();
+  } else if (op.addend) {
+    adding.append_binary(dnnl::algorithm::binary_add, describe(op.addend));
+    arguments.emplace(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, sequence.bind(op.addend));
+  }
   sequence.add(dnnl::matmul::primitive_desc(sequence.engine(), describe(op.a), describe(op.b), describe(bias),
-                                            describe(op.out), ending_in(op.activation)),
+                                            describe(op.out), ending_in(op.activation, adding)),
                std::move(arguments));
   return sequence.kernel();
 }
@@ -143,9 +174,10 @@ Kernel compile(const op::Matmul& op) {
 Kernel compile(const op::Convolve& op) {
   Sequence sequence;
   const auto description = describe_forward(sequence.engine(), op);
-  Sequence::Arguments arguments{{DNNL_ARG_SRC, sequence.bind_images(op.in)},
-                                {DNNL_ARG_WEIGHTS, sequence.packed(op.weight, description.weights_desc())},
-                                {DNNL_ARG_DST, sequence.bind_images(op.out)}};
+  Sequence::Arguments arguments{
+      {DNNL_ARG_SRC, sequence.bind_images(op.in)},
+      {DNNL_ARG_WEIGHTS, sequence.packed(grouped(op.weight, op.in), description.weights_desc())},
+      {DNNL_ARG_DST, sequence.bind_images(op.out)}};
   if (op.bias) arguments.emplace(DNNL_ARG_BIAS, sequence.bind(op.bias));
   sequence.add(description, std::move(arguments));
   return sequence.kernel();
@@ -153,13 +185,13 @@ Kernel compile(const op::Convolve& op) {
 
 Kernel compile(const op::ConvolveInputGradient& op) {
   Sequence sequence;
+  const Tensor weight = grouped(op.weight, op.out);
   const dnnl::convolution_backward_data::primitive_desc description(
-      sequence.engine(), dnnl::algorithm::convolution_direct, describe_images(op.out), any_layout(op.weight),
-      describe_images(op.gradient), dims(op.window.stride), dims(op.window.pad), dims(op.window.pad),
-      describe_forward(sequence.engine(), {.out = op.gradient, .in = op.out, .weight = op.weight, .window = op.window}),
-      user_scratchpad());
+      sequence.engine(), dnnl::algorithm::convolution_direct, describe_images(op.out), any_layout(weight),
+      describe_images(op.gradient), dims(op.window.stride), gaps(op.window), dims(op.window.pad), dims(op.window.pad),
+      hint(sequence.engine(), {op.gradient, op.out, op.weight, {}, op.window}, weight.type()), user_scratchpad());
   sequence.add(description, {{DNNL_ARG_DIFF_DST, sequence.bind_images(op.gradient)},
-                             {DNNL_ARG_WEIGHTS, sequence.packed(op.weight, description.weights_desc())},
+                             {DNNL_ARG_WEIGHTS, sequence.packed(weight, description.weights_desc())},
                              {DNNL_ARG_DIFF_SRC, sequence.bind_images(op.out)}});
   return sequence.kernel();
 }
@@ -167,17 +199,18 @@ Kernel compile(const op::ConvolveInputGradient& op) {
 Kernel compile(const op::ConvolveWeightGradient& op) {
   Sequence sequence;
   const op::Convolve forward{op.gradient, op.in, op.weight_gradient, op.bias_gradient, op.window};
+  const Tensor weight_gradient = grouped(op.weight_gradient, op.in);
   const dnnl::convolution_backward_weights::primitive_desc description(
-      sequence.engine(), dnnl::algorithm::convolution_direct, describe_images(op.in), any_layout(op.weight_gradient),
-      describe(op.bias_gradient), describe_images(op.gradient), dims(op.window.stride), dims(op.window.pad),
-      dims(op.window.pad), describe_forward(sequence.engine(), forward), user_scratchpad());
+      sequence.engine(), dnnl::algorithm::convolution_direct, describe_images(op.in), any_layout(weight_gradient),
+      describe(op.bias_gradient), describe_images(op.gradient), dims(op.window.stride), gaps(op.window),
+      dims(op.window.pad), dims(op.window.pad), hint(sequence.engine(), forward, op.in.type()), user_scratchpad());
   const dnnl::memory packed_gradient = sequence.scratch(description.diff_weights_desc());
   Sequence::Arguments arguments{{DNNL_ARG_SRC, sequence.bind_images(op.in)},
                                 {DNNL_ARG_DIFF_DST, sequence.bind_images(op.gradient)},
                                 {DNNL_ARG_DIFF_WEIGHTS, packed_gradient}};
   if (op.bias_gradient) arguments.emplace(DNNL_ARG_DIFF_BIAS, sequence.bind(op.bias_gradient));
   sequence.add(description, std::move(arguments));
-  sequence.reorder(packed_gradient, sequence.bind(op.weight_gradient));
+  sequence.reorder(packed_gradient, sequence.bind(weight_gradient));
   return sequence.kernel();
 }
 

@@ -5,6 +5,9 @@
 // The operations that oneDNN runs, in every size.
 namespace weft::cpu::onednn {
 
+// Whether this processor has instructions for it. If so, the factors of products and convolutions may be kBFloat16.
+bool multiplies_bfloat16();
+
 Kernel compile(const op::Copy& op);
 // Without an update.
 Kernel compile(const op::Matmul& op);

@@ -45,4 +45,39 @@ Kernel over_ranges(const Op& op, void (*body)(const Op&, Range), int64_t count, 
   return {[=](std::byte*) { parallel_for(count, item_elements, [&](Range range) { body(op, range); }); }};
 }
 
+// A kernel in which each task sums its part of the items into `width` numbers of its own, by body(op, range, sums).
+// finish(sums) then gets their totals, taken in order.
+template <class Op, class Finish>
+Kernel summing(const Op& op, void (*body)(const Op&, Range, double*), int64_t count, int64_t item_elements,
+               int64_t width, const Finish& finish) {
+  const int tasks = threads_for(count * item_elements);
+  // A cache line apart.
+  const int64_t stride = round_up(width, 8);
+  const auto launch = [=](std::byte* scratch) {
+    auto* sums = reinterpret_cast<double*>(scratch);
+    run_tasks(tasks, [&](int task) {
+      std::fill_n(sums + task * stride, width, 0);
+      body(op, even_part(count, tasks, task), sums + task * stride);
+    });
+    for (int task = 1; task < tasks; ++task)
+      std::transform(sums, sums + width, sums + task * stride, sums, std::plus());
+    finish(static_cast<const double*>(sums));
+  };
+  return {launch, tasks * stride * sizeof(double)};
+}
+
+// A kernel in which each task calls body(op, its part of the items, `floats` of scratch memory of its own).
+template <class Op>
+Kernel with_scratch(const Op& op, void (*body)(const Op&, Range, float*), int64_t count, int64_t item_elements,
+                    int64_t floats) {
+  const int tasks = static_cast<int>(std::min<int64_t>(count, threads_for(count * item_elements)));
+  const int64_t stride = round_up(floats, 16);
+  const auto launch = [=](std::byte* scratch) {
+    run_tasks(tasks, [&](int task) {
+      body(op, even_part(count, tasks, task), reinterpret_cast<float*>(scratch) + task * stride);
+    });
+  };
+  return {launch, tasks * stride * sizeof(float)};
+}
+
 }  // namespace weft::cpu

@@ -244,7 +244,7 @@ Geometry::Geometry(const Convolution& convolution)
 }
 
 bool suits(const Convolution& convolution) {
-  const auto [kernel, stride, pad] = convolution.window;
+  const auto [kernel, stride, pad, dilation] = convolution.window;
   if (stride != std::array<int64_t, 2>{1, 1} || kernel[0] != kernel[1] || (kernel[0] != 3 && kernel[0] != 5))
     return false;
   const Geometry g(convolution);

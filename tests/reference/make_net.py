@@ -1,6 +1,6 @@
 """Writes the data and the expected values in this folder, with PyTorch.
 
-After `./dev bench` has installed PyTorch: .cache/torch/bin/python tests/reference/make_reference.py
+After `./dev bench` has installed PyTorch: .cache/torch/bin/python tests/reference/make_net.py
 """
 
 from pathlib import Path
@@ -54,25 +54,6 @@ def train(name, smooth, start, inputs, labels, **settings):
     save_file(net.state_dict() | {"losses": torch.tensor(losses), "test": test}, HERE / f"{name}.safetensors")
 
 
-def updaters():
-    start, gradients = torch.randn(37), torch.randn(6, 37) * torch.logspace(-4, 1, 37)
-    results = {"start": start, "gradients": gradients}
-    for name, rule, settings in [
-        ("sgd", torch.optim.SGD, {"lr": 0.1, "weight_decay": 0.05}),
-        ("momentum", torch.optim.SGD, {"lr": 0.1, "momentum": 0.9}),
-        ("nesterov", torch.optim.SGD, {"lr": 0.1, "momentum": 0.8, "nesterov": True, "weight_decay": 0.05}),
-        ("adamw_defaults", torch.optim.AdamW, {}),
-        ("adamw", torch.optim.AdamW, {"lr": 0.05, "betas": (0.7, 0.9), "eps": 1e-3, "weight_decay": 0.2}),
-    ]:
-        weight = nn.Parameter(start.clone())
-        optimizer = rule([weight], **settings)
-        for gradient in gradients:
-            weight.grad = gradient.clone()
-            optimizer.step()
-        results[name] = weight.detach()
-    save_file(results, HERE / "updaters.safetensors")
-
-
 def arrays():
     """The numbers 0 to 23 as NumPy itself saves them."""
     numbers = np.arange(24).reshape(4, 3, 2)
@@ -91,5 +72,4 @@ start = Net(True).state_dict()
 save_file(start, HERE / "start.safetensors")
 train("smooth", True, start, inputs * 0.5, labels, lr=0.5)
 train("kinked", False, start, inputs * 0.5, labels, lr=0.2, momentum=0.9)
-updaters()
 arrays()

@@ -1,0 +1,87 @@
+// Products of factors that are rounded to bfloat16. oneDNN multiplies them where the processor can. Elsewhere they are
+// widened again for the fp32 kernels, which gives the same products.
+#include "common/device/cpu/kernels.h"
+#include "common/device/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "common/device/cpu/bfloat16.cc"
+#include <hwy/foreach_target.h>
+
+#include "common/device/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+void round_numbers(const op::Copy& op, Range range) {
+  const hn::Rebind<hwy::bfloat16_t, Floats> halves;
+  const float* in = op.in.data();
+  const bool narrow = op.out.type() == DataType::kBFloat16;
+  auto* out = op.out.data<std::byte>();
+  for_each_vector(range, [&](int64_t i, auto lanes) {
+    const auto rounded = hn::DemoteTo(halves, lanes.load(in + i));
+    if (narrow) {
+      lanes.store(rounded, reinterpret_cast<hwy::bfloat16_t*>(out) + i);
+    } else {
+      lanes.store(hn::PromoteTo(Floats(), rounded), reinterpret_cast<float*>(out) + i);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(round_numbers);
+
+namespace {
+
+template <class Op>
+Kernel with_rounded(Op op, std::array<Tensor Op::*, 2> factors, bool narrow) {
+  std::array<Kernel, 2> roundings;
+  std::array<std::shared_ptr<Storage>, 2> copies;
+  std::array<size_t, 3> offsets{};
+  for (size_t i = 0; i < 2; ++i) {
+    Tensor& factor = op.*factors[i];
+    const Tensor copy = Tensor::like(factor, narrow ? DataType::kBFloat16 : DataType::kFloat32);
+    roundings[i] = over_ranges(op::Copy{copy, factor}, HWY_DYNAMIC_POINTER(round_numbers), copy.count());
+    copies[i] = copy.storage();
+    offsets[i + 1] = offsets[i] + round_up(static_cast<int64_t>(copy.bytes()) / (narrow ? 2 : 1), 256);
+    factor = copy;
+  }
+  const Kernel product = narrow ? onednn::compile(op) : compile(op);
+  const auto launch = [=](std::byte* scratch) {
+    for (size_t i = 0; i < 2; ++i) {
+      copies[i]->address = scratch + offsets[i];
+      roundings[i].launch(nullptr);
+    }
+    product.launch(scratch + offsets[2]);
+  };
+  return {launch, offsets[2] + product.scratch_bytes};
+}
+
+}  // namespace
+
+Kernel compile_in_bfloat16(const op::Matmul& op) {
+  return with_rounded(op, {&op::Matmul::a, &op::Matmul::b}, !op.update && onednn::multiplies_bfloat16());
+}
+
+Kernel compile_in_bfloat16(const op::Convolve& op) {
+  return with_rounded(op, {&op::Convolve::in, &op::Convolve::weight}, onednn::multiplies_bfloat16());
+}
+
+Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) {
+  using Op = op::ConvolveInputGradient;
+  return with_rounded(op, {&Op::gradient, &Op::weight}, onednn::multiplies_bfloat16());
+}
+
+Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) {
+  using Op = op::ConvolveWeightGradient;
+  return with_rounded(op, {&Op::gradient, &Op::in}, onednn::multiplies_bfloat16());
+}
+
+}  // namespace weft::cpu
+#endif

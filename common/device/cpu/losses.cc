@@ -1,0 +1,145 @@
+// Softmax, and the losses.
+#include "common/device/cpu/kernels.h"
+#include "common/device/cpu/parallel.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "common/device/cpu/losses.cc"
+#include <hwy/foreach_target.h>
+
+#include "common/device/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::cpu::HWY_NAMESPACE {
+namespace {
+
+void softmax(const op::Softmax& op, Range rows) {
+  const int64_t width = op.in.size(1);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* in = op.in.data() + row * width;
+    float* out = op.out.data() + row * width;
+    const float peak = highest_of(in, width);
+    const float sum = sum_of_powers(in, width, peak, op.logarithm ? nullptr : out);
+    const V factor = splat(op.logarithm ? std::log(sum) : 1 / sum);
+    for_each_vector({0, width}, [&](int64_t i, auto lanes) {
+      lanes.store(op.logarithm ? lanes.load(in + i) - splat(peak) - factor : lanes.load(out + i) * factor, out + i);
+    });
+  }
+}
+
+void softmax_gradient(const op::SoftmaxGradient& op, Range rows) {
+  const int64_t width = op.y.size(1);
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* gradient = op.gradient.data() + row * width;
+    const float* y = op.y.data() + row * width;
+    float* out = op.out.data() + row * width;
+    const V sum = splat(sum_over({0, width}, [&](int64_t i, auto lanes) {
+      return op.logarithm ? lanes.load(gradient + i) : lanes.load(gradient + i) * lanes.load(y + i);
+    }));
+    for_each_vector({0, width}, [&](int64_t i, auto lanes) {
+      const V g = lanes.load(gradient + i);
+      lanes.store(op.logarithm ? g - exponential(lanes.load(y + i)) * sum : lanes.load(y + i) * (g - sum), out + i);
+    });
+  }
+}
+
+op::Verdict judge(const float* scores, int64_t classes, int32_t label, float cross_entropy) {
+  const float own = scores[label];
+  const auto above = std::count_if(scores, scores + label, [&](float score) { return score >= own; }) +
+                     std::count_if(scores + label, scores + classes, [&](float score) { return score > own; });
+  const auto first = above == 0 ? label : std::find(scores, scores + classes, highest_of(scores, classes)) - scores;
+  return {static_cast<float>(label), cross_entropy, static_cast<float>(above), static_cast<float>(first),
+          scores[1] - scores[0]};
+}
+
+// A row's target is (1 - smoothing) times its label's weight there, plus smoothing / classes times each class's weight.
+void class_loss(const op::ClassLoss& op, Range rows, double* total) {
+  const Range classes{0, op.scores.size(1)};
+  const float* weights = op.class_weights.empty() ? nullptr : op.class_weights.data();
+  const V each = splat(op.smoothing / static_cast<float>(classes.end));
+  const auto spread = [&](int64_t i, auto lanes) {
+    return weights != nullptr ? each * lanes.load(weights + i) : hn::IfThenElseZero(lanes.mask(), each);
+  };
+  const float spread_sum = sum_over(classes, spread);
+  const float scale = op.weight * *op.scale.data();
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    const float* scores = op.scores.data() + row * classes.end;
+    float* gradient = op.gradient ? op.gradient.data() + row * classes.end : nullptr;
+    const int32_t label = op.labels.data<int32_t>()[row];
+    if (gradient != nullptr && (label < 0 || !op.from_logits)) std::fill_n(gradient, classes.end, 0.0F);
+    if (label < 0 && op.verdicts) op.verdicts.data<op::Verdict>()[row] = {.label = -1};
+    if (label < 0) continue;
+    const float own = (1 - op.smoothing) * (weights != nullptr ? weights[label] : 1);
+    const float peak = op.from_logits ? highest_of(scores, classes.end) : 0;
+    const float sum = op.from_logits ? sum_of_powers(scores, classes.end, peak, gradient) : 1;
+    const float cross_entropy = std::log(sum) + (peak - scores[label]);
+    *total += own * cross_entropy;
+    if (op.smoothing > 0) {
+      *total += spread_sum * std::log(sum) + sum_over(classes, [&](int64_t i, auto lanes) {
+                  return spread(i, lanes) * (splat(peak) - lanes.load(scores + i));
+                });
+    }
+    if (op.verdicts) op.verdicts.data<op::Verdict>()[row] = judge(scores, classes.end, label, cross_entropy);
+    if (gradient == nullptr) continue;
+    const V per_power = splat(scale * (own + spread_sum) / sum);
+    for_each_vector(classes, [&](int64_t i, auto lanes) {
+      lanes.store(lanes.load(gradient + i) * per_power - splat(scale) * spread(i, lanes), gradient + i);
+    });
+    gradient[label] -= scale * own;
+  }
+}
+
+void point_loss(const op::PointLoss& op, Range range, double* total) {
+  const float* predictions = op.predictions.data();
+  const float* labels = op.labels.data();
+  float* gradient = op.gradient.data();
+  const V scale = splat(op.weight * *op.scale.data());
+  constexpr int64_t kBlock = 1024;
+  for (int64_t first = range.begin; first < range.end; first += kBlock) {
+    V sums = splat(0);
+    for_each_vector({first, std::min(range.end, first + kBlock)}, [&](int64_t i, auto lanes) {
+      const PointError error = point_error(op.binary, lanes.load(predictions + i), lanes.load(labels + i));
+      sums += hn::IfThenElseZero(lanes.mask(), error.loss);
+      if (gradient != nullptr) lanes.store(error.slope * scale, gradient + i);
+    });
+    *total += sum_of(sums);
+  }
+  for (int64_t i = range.begin; op.verdicts && i < range.end; ++i) {
+    const float label = op.binary && labels[i] >= 0.5F ? 1 : 0;
+    const float prediction = predictions[i] > 0 ? 1 : 0;
+    op.verdicts.data<op::Verdict>()[i] = {label, std::abs(predictions[i] - labels[i]), std::abs(label - prediction),
+                                          prediction, predictions[i]};
+  }
+}
+
+}  // namespace
+}  // namespace weft::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace weft::cpu {
+
+HWY_EXPORT(softmax);
+HWY_EXPORT(softmax_gradient);
+HWY_EXPORT(class_loss);
+HWY_EXPORT(point_loss);
+
+Kernel compile(const op::Softmax& op) {
+  return over_ranges(op, HWY_DYNAMIC_POINTER(softmax), op.in.size(0), op.in.size(1));
+}
+
+Kernel compile(const op::SoftmaxGradient& op) {
+  return over_ranges(op, HWY_DYNAMIC_POINTER(softmax_gradient), op.y.size(0), op.y.size(1));
+}
+
+Kernel compile(const op::ClassLoss& op) {
+  return summing(op, HWY_DYNAMIC_POINTER(class_loss), op.scores.size(0), op.scores.size(1), 1,
+                 [total = op.total](const double* sum) { *total.data() = static_cast<float>(*sum); });
+}
+
+Kernel compile(const op::PointLoss& op) {
+  return summing(op, HWY_DYNAMIC_POINTER(point_loss), op.predictions.count(), 1, 1,
+                 [total = op.total](const double* sum) { *total.data() = static_cast<float>(*sum); });
+}
+
+}  // namespace weft::cpu
+#endif
