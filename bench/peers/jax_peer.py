@@ -103,7 +103,7 @@ def main(name: str) -> None:
 
     jitted = jax.jit(step, donate_argnums=0)
     states = [(leaf, jnp.zeros_like(leaf), jnp.zeros_like(leaf)) for leaf in leaves]
-    
+
     def draw() -> tuple[jax.Array, jax.Array]:
         if name == "gpt":
             return jnp.asarray(rng.integers(256, size=shape)), jnp.asarray(rng.integers(256, size=shape))

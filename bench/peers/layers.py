@@ -160,7 +160,9 @@ def main() -> None:
                 ours, theirs = (ours - ours_without) / COPIES, (theirs - theirs_without) / COPIES
             times.append((ours, theirs))
         cells = " | ".join(f"{ours:.3g} / {theirs:.3g}" for ours, theirs in times)
-        print(f"| `{case.text}` | {cells} | {', '.join(f'{theirs / ours:.1f}×' for ours, theirs in times)} |", flush=True)
+        print(
+            f"| `{case.text}` | {cells} | {', '.join(f'{theirs / ours:.1f}×' for ours, theirs in times)} |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -116,9 +116,7 @@ WORKLOADS = {
 }
 
 
-def median_step(
-    loss_of: Callable[[int], torch.Tensor], optimizer: torch.optim.Optimizer, seconds: float
-) -> float:
+def median_step(loss_of: Callable[[int], torch.Tensor], optimizer: torch.optim.Optimizer, seconds: float) -> float:
     """In milliseconds."""
 
     def step(index: int) -> float:
