@@ -184,8 +184,9 @@ void fetch(Client& client, uint64_t id, const std::filesystem::path& out) {
     std::error_code gone_once_committed;
     for (const auto& [name, file] : files) std::filesystem::remove(partial(name), gone_once_committed);
   };
-  for (const char* name : RunFolder::kFiles) {
-    if (std::ranges::count(status.files(), name) == 0) continue;
+  for (const std::string& name : status.files()) {
+    if (!RunFolder::is_own(name)) continue;
+    std::filesystem::create_directories((out / name).parent_path());
     std::filesystem::remove(partial(name));
     OutputFile& file = files.try_emplace(name, partial(name)).first->second;
     read_from(client, id, name, 0, [&](const std::string& data) { file.append(data); });

@@ -30,7 +30,7 @@ std::unique_ptr<LocalCluster> start_threads(const LocalNodes& nodes);
 // Worker 0 is a thread, and the rest join over TCP.
 std::unique_ptr<LocalCluster> start_listening(const LocalNodes& nodes, const TcpSettings& settings);
 
-// Every node is a child process, on sockets that only this user can reach. A child that ends early fails the run.
+// Every node is a child process, on sockets that only this user can reach. A child that is killed is started again.
 std::unique_ptr<LocalCluster> start_processes(const LocalNodes& nodes);
 
 }  // namespace weft

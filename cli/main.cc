@@ -63,6 +63,8 @@ class CommandLine {
         ->required()
         ->type_name("DIR");
     add_job_options(train_command, true);
+    train_command.add_flag("--resume", training_.resume,
+                           "Goes on from the newest whole checkpoint in DIR, if there is any");
     add_compute_options(train_command);
     CLI::Option* processes =
         train_command.add_flag("--processes", training_.processes, "Runs each node as a process, and not as a thread");
@@ -240,7 +242,7 @@ int main(int argc, char** argv) {
   // A closed pipe or a file size limit should be an error from the write, not the end of the run.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // Each peer takes about six descriptors, and the usual soft limit is 1024.
+  // Each peer takes about ten descriptors, and the usual soft limit is 1024.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);

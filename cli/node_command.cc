@@ -69,16 +69,17 @@ void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& s
   const plan::Node identity = identity_from(role, options);
   Node node(*network, identity, coordinator.address(), duties_of(identity, data, make_cpu_device),
             log_to_standard_error);
-  const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { node.leave(); });
+  const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { node.retire(); });
   node.serve();
 }
 
 void run_child_node(plan::Node::Role role, const NodeOptions& options, int parent) {
-  // Die with the parent, however it ends; and leave Ctrl-C, which reaches the whole group, to the parent.
+  // Die with the parent, however it ends; and leave what reaches the whole group to the parent, which saves first.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) return;
   prctl(PR_SET_NAME, "weft");
   std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
   keep_freed_memory();
 
   DataFolder data(options.data, DataFolder::Reach::kAnywhere);
@@ -88,13 +89,8 @@ void run_child_node(plan::Node::Role role, const NodeOptions& options, int paren
 }
 
 void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state) {
-  const auto plan_job = [](const proto::Job& job, const plan::DataShape& data, const Team& team) {
-    const Planning planning(job, data);
-    planning.check_memory(team);
-    return planning.plan;
-  };
   const auto network = make_tcp_network(settings);
-  JobService service(*network, state, plan_job, log_to_standard_error);
+  JobService service(*network, state, plan_for_team, log_to_standard_error);
   const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { service.stop(); });
   log_to_standard_error("listening on " + describe_address(service.address()));
   service.serve();

@@ -24,7 +24,21 @@ PlannedJob::PlannedJob(const JobOptions& options)
       data(options.data.value_or(options.job.parent_path()), DataFolder::Reach::kAnywhere),
       planning(file.locating_errors([&] { return Planning(file.job(), data.open(file.job())->shape); })) {
   if (!file.job().has_init()) return;
-  file.locating_errors([&] { initial_weights.emplace(file.job().init(), data.root(), planning.plan); });
+  file.locating_errors([&] { const WeightsFile matched(file.job().init(), data.root(), planning.plan); });
+}
+
+Mission PlannedJob::mission() const {
+  const proto::Cluster& cluster = file.job().cluster();
+  const auto planner = [this, &cluster](const proto::Job& job, const plan::DataShape& shape, const Team& team) {
+    if (job.cluster().SerializeAsString() != cluster.SerializeAsString()) return plan_for_team(job, shape, team);
+    planning.check_memory(team);
+    return planning.plan;
+  };
+  return {.job = file.job(),
+          .data = planning.data,
+          .init_root = data.root(),
+          .quota = {cluster.workers(), cluster.servers()},
+          .planner = planner};
 }
 
 }  // namespace weft

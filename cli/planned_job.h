@@ -24,10 +24,12 @@ JobFile read_job(const JobOptions& options);
 struct PlannedJob {
   explicit PlannedJob(const JobOptions& options);
 
+  // Of the job's own cluster, or of what is left of it. It points into this.
+  Mission mission() const;
+
   JobFile file;
   DataFolder data;
   Planning planning;
-  std::optional<WeightsFile> initial_weights;
 };
 
 }  // namespace weft

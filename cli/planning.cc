@@ -74,6 +74,12 @@ Planning::Planning(const proto::Job& job, const plan::DataShape& shape)
   budgets = rehearse_plan(graph, plan, cache_of(job));
 }
 
+plan::Plan plan_for_team(const proto::Job& job, const plan::DataShape& data, const Team& team) {
+  const Planning planning(job, data);
+  planning.check_memory(team);
+  return planning.plan;
+}
+
 void Planning::check_memory(const Team& team) const {
   std::map<std::string, NodeBudget> by_machine;
   for (size_t node = 0; node < budgets.size(); ++node) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/transport/edge.h"
-#include "server/roster.h"
+#include "server/supervisor.h"
 #include "worker/graph/graph.h"
 
 namespace weft {
@@ -30,5 +30,8 @@ struct Planning {
   // By node number.
   std::vector<NodeBudget> budgets;
 };
+
+// A Planner.
+plan::Plan plan_for_team(const proto::Job& job, const plan::DataShape& data, const Team& team);
 
 }  // namespace weft

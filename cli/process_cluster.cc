@@ -51,35 +51,45 @@ std::string describe_exit(int status) {
 // The child processes. They hold nothing that is not saved elsewhere, so they are simply killed at the end.
 class Children {
  public:
+  struct Child {
+    std::string name;
+    std::vector<std::string> arguments, environment;
+    int restarts = 0;
+  };
+
   ~Children() {
-    for (const auto& [pid, name] : running_) kill(pid, SIGKILL);
-    for (const auto& [pid, name] : running_) waitpid(pid, nullptr, 0);
+    for (const auto& [pid, child] : running_) kill(pid, SIGKILL);
+    for (const auto& [pid, child] : running_) waitpid(pid, nullptr, 0);
   }
 
-  void start(const std::string& name, std::vector<std::string> arguments, std::vector<std::string> environment) {
+  void start(Child child) {
     const std::scoped_lock lock(mutex_);
     pid_t pid = 0;
     // This very program, even if its file has been replaced since.
-    const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, c_strings(arguments).data(),
-                                  c_strings(environment).data());
-    if (error != 0) throw RunError("cannot start {}: {}", name, describe_errno(error));
-    running_[pid] = name;
+    const int error = posix_spawn(&pid, "/proc/self/exe", nullptr, nullptr, c_strings(child.arguments).data(),
+                                  c_strings(child.environment).data());
+    if (error != 0) throw RunError("cannot start {}: {}", child.name, describe_errno(error));
+    running_[pid] = std::move(child);
   }
 
-  // Says what became of each child that has ended.
-  void reap(const std::function<void(const std::string&)>& report) {
+  // Starts each child again that has been killed. Throws a RunError for one that has exited, or keeps being killed.
+  void restart_the_dead() {
+    constexpr int kMostRestarts = 100;
     const std::scoped_lock lock(mutex_);
-    std::erase_if(running_, [&](const auto& child) {
+    for (auto [pid, child] : std::map(running_)) {
       int status = 0;
-      if (waitpid(child.first, &status, WNOHANG) != child.first) return false;
-      report(fmt::format("{} (process {}) {}", child.second, child.first, describe_exit(status)));
-      return true;
-    });
+      if (waitpid(pid, &status, WNOHANG) != pid) continue;
+      running_.erase(pid);
+      const std::string fate = fmt::format("{} (process {}) {}", child.name, pid, describe_exit(status));
+      if (WIFEXITED(status) || ++child.restarts > kMostRestarts) throw RunError("{}", fate);
+      log_to_standard_error(fate + "; starting it again");
+      start(child);
+    }
   }
 
  private:
-  std::mutex mutex_;
-  std::map<pid_t, std::string> running_;
+  std::recursive_mutex mutex_;
+  std::map<pid_t, Child> running_;
 };
 
 class ProcessCluster final : public LocalCluster {
@@ -101,7 +111,7 @@ class ProcessCluster final : public LocalCluster {
                                          "--data", std::filesystem::absolute(local.data.root() / ".").string()};
       if (node.has_threads()) arguments.insert(arguments.end(), {"--threads", std::to_string(node.threads())});
       arguments.insert(arguments.end(), {"--child-of", std::to_string(getpid())});
-      children_.start(name_of(node), arguments, environment);
+      children_.start({name_of(node), arguments, environment});
     }
   }
 
@@ -112,8 +122,13 @@ class ProcessCluster final : public LocalCluster {
   std::unique_ptr<Network> network_ = make_socket_network(sockets_.short_path());
   Coordinator coordinator_{*network_};
   Children children_;
-  std::shared_ptr<void> watch_ = watch_signals(
-      {SIGCHLD}, [this](int) { children_.reap([this](const std::string& fate) { coordinator_.fail(fate); }); });
+  std::shared_ptr<void> watch_ = watch_signals({SIGCHLD}, [this](int) {
+    try {
+      children_.restart_the_dead();
+    } catch (const RunError& error) {
+      coordinator_.fail(error.what());
+    }
+  });
 };
 
 }  // namespace

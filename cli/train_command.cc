@@ -16,6 +16,9 @@ namespace {
 // Nodes that this program starts itself. Those on other hosts may take as long as they like.
 constexpr double kSecondsToStart = 60;
 
+// Unlike fmt::print, this does not end the training when nobody reads standard error any more.
+void say(const std::string& text) { std::fputs((text + "\n").c_str(), stderr); }
+
 std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions& options) {
   const LocalNodes nodes{job.planning.plan, job.data, options.threads};
   if (options.listen) return start_listening(nodes, *options.listen);
@@ -44,23 +47,42 @@ std::string describe_result(const PlannedJob& job, const Outcome& outcome, doubl
 std::string train(PlannedJob& job, const TrainOptions& options) {
   const proto::Job& settings = job.file.job();
   const plan::Plan& plan = job.planning.plan;
-  RunFolder::prepare(options.out);
+  RunFolder folder(options.out, options.resume, say);
+  if (options.resume && folder.is_done(settings, plan, folder.find_start(settings, plan))) {
+    say("This run is already done");
+    return describe_result(job, {}, 0, folder.model_path(), options.json);
+  }
   const std::unique_ptr<LocalCluster> cluster = start_cluster(job, options);
   Coordinator& coordinator = cluster->coordinator();
-  const auto interrupts = watch_signals({SIGINT, SIGTERM}, [&](int) { coordinator.fail("interrupted"); });
+  const auto interrupts = watch_signals({SIGINT, SIGTERM}, [&](int) { coordinator.interrupt("interrupted"); });
   if (options.listen) log_to_standard_error("listening on " + describe_address(coordinator.address()));
-  const Team team = coordinator.await_team(settings.cluster().workers(), settings.cluster().servers(),
-                                           options.listen ? std::nullopt : std::optional(kSecondsToStart));
-  job.planning.check_memory(team);
-  RunFolder folder(options.out, settings, plan);
 
-  fmt::println(stderr, "Training {} for {} on {}", settings.name(), count_of(plan.steps(), "step"),
-               describe_cluster(plan));
-  for (const std::string& warning : team.warnings(settings)) fmt::println(stderr, "Note: {}", warning);
+  std::optional<Progress> progress;
+  Mission mission = job.mission();
+  if (options.listen) {
+    mission.quota.workers.reset();
+  } else {
+    mission.patience = kSecondsToStart;
+  }
+  mission.log = [&](const std::string& text) {
+    progress.reset();
+    say(text);
+  };
+  mission.on_start = [&](const plan::Plan& current, const Team& team, int64_t step) {
+    mission.log(
+        fmt::format("Training {} {} on {}", settings.name(), describe_steps(current, step), describe_cluster(current)));
+    for (const std::string& warning : team.warnings(settings)) say("Note: " + warning);
+    progress.emplace(plan.steps(), samples_per_step(plan));
+  };
+  mission.on_step = [&](const StepResult& step) { progress->show(step); };
+  mission.on_wait = [&](const std::string& lack) {
+    if (!lack.empty()) mission.log("Waiting for " + lack);
+  };
+
+  const Team team =
+      coordinator.await_team(settings.cluster().workers(), settings.cluster().servers(), mission.patience);
   const auto start = std::chrono::steady_clock::now();
-  Progress progress(plan.steps(), samples_per_step(plan));
-  const Outcome outcome = coordinator.run(
-      {settings, plan, job.initial_weights, folder, [&](const StepResult& step) { progress.show(step); }}, team);
+  const Outcome outcome = supervise(coordinator, mission, folder, team);
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (options.listen) coordinator.dismiss();
   return describe_result(job, outcome, seconds, folder.model_path(), options.json);

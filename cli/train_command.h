@@ -8,6 +8,7 @@ namespace weft {
 struct TrainOptions {
   std::filesystem::path out;
   bool processes = false;
+  bool resume = false;
   // If set, the other nodes join from elsewhere.
   std::optional<TcpSettings> listen;
   std::optional<int> threads;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "common/text.h"
+
 namespace weft {
 
 int worker_count(const plan::Plan& plan) {
@@ -16,6 +18,11 @@ double samples_per_step(const plan::Plan& plan) {
 std::string name_of(const plan::Node& node) {
   const std::string role = node.role() == plan::Node::WORKER ? "worker" : "server";
   return node.has_rank() ? fmt::format("{} {}", role, node.rank()) : role;
+}
+
+std::string describe_steps(const plan::Plan& plan, int64_t first_step) {
+  return first_step == 0 ? "for " + count_of(plan.steps(), "step")
+                         : fmt::format("from step {} to {}", first_step, plan.steps());
 }
 
 std::vector<std::string> node_names(const plan::Plan& plan) {

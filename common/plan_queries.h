@@ -21,6 +21,8 @@ inline int64_t micro_batches(const plan::Plan& plan) { return ceil_div(plan.batc
 
 // "worker 0", "server 1", or "worker" if it has no rank yet.
 std::string name_of(const plan::Node& node);
+// "for 20 steps", or "from step 5 to 20".
+std::string describe_steps(const plan::Plan& plan, int64_t first_step);
 // By node number, the coordinator included.
 std::vector<std::string> node_names(const plan::Plan& plan);
 

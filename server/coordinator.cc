@@ -11,7 +11,9 @@
 namespace weft {
 namespace {
 
-wire::Failure run_failure(const std::string& message) { return to_failure(RunError("{}", message)); }
+wire::Failure loss_of(const wire::Member& member, const std::string& fate) {
+  return to_failure(LinkError(describe_member(member) + " " + fate));
+}
 
 wire::Failure other_protocol(uint32_t theirs) {
   return to_failure(InputError(
@@ -36,18 +38,20 @@ void check_reach(const Team& team) {
 class Coordinator::Engagement {
  public:
   Engagement(Coordinator& coordinator, const std::vector<wire::Member>& members, const proto::Job& job,
-             std::shared_ptr<Channels> channels)
+             std::shared_ptr<Channels> channels, bool has_run = false)
       : coordinator_(coordinator) {
     const std::scoped_lock lock(coordinator.mutex_);
     for (const wire::Member& member : members) coordinator.seats_.push_back({member, {}});
     coordinator.timeout_seconds_ = job.cluster().timeout_seconds();
     coordinator.channels_ = std::move(channels);
+    coordinator.has_run_ = has_run;
     coordinator.events_.push({});  // in case it has failed already
   }
 
   ~Engagement() {
     const std::scoped_lock lock(coordinator_.mutex_);
     coordinator_.seats_.clear();
+    coordinator_.trouble_.reset();
     coordinator_.channels_.reset();
   }
 
@@ -64,21 +68,33 @@ Coordinator::Coordinator(Network& network, Log log, Desk desk)
 
 Coordinator::~Coordinator() { mail_.push(std::nullopt); }
 
-Team Coordinator::choose_team(std::optional<int> workers, std::optional<int> servers) {
+Team Coordinator::choose_team(const Quota& quota) {
   const std::scoped_lock lock(mutex_);
-  return roster_.choose(workers, servers);
+  return roster_.choose(quota);
+}
+
+void Coordinator::pause() {
+  std::unique_lock lock(mutex_);
+  waiting_ = true;
+  lock.unlock();
+  next_event();
+}
+
+void Coordinator::call_roll() {
+  const auto deadline = std::chrono::steady_clock::now() + 3 * kHeartbeatPeriod;
+  std::unique_lock lock(mutex_);
+  roster_.doubt_all();
+  while (roster_.has_doubts() && std::chrono::steady_clock::now() < deadline) {
+    lock.unlock();
+    pause();
+    lock.lock();
+  }
 }
 
 Team Coordinator::await_team(int workers, int servers, std::optional<double> seconds) {
-  const auto set_mustering = [&](bool value) {
-    const std::scoped_lock lock(mutex_);
-    mustering_ = value;
-  };
-  set_mustering(true);
-  const absl::Cleanup stop_mustering = [&] { set_mustering(false); };
   const auto start = std::chrono::steady_clock::now();
-  for (double next_notice = 1;; next_event()) {
-    Team team = choose_team(workers, servers);
+  for (double next_notice = 1;; pause()) {
+    Team team = choose_team({workers, servers});
     if (team.missing.empty()) return team;
     const double waited = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     if (seconds && waited > *seconds)
@@ -107,15 +123,11 @@ Outcome Coordinator::run(const Run& run, const Team& team) {
   wire::Assignment& assignment = *order.mutable_assignment();
   *assignment.mutable_job() = run.job;
   *assignment.mutable_plan() = run.plan;
-  for (int node = 0; node < run.plan.nodes_size(); ++node) {
-    *assignment.mutable_plan()->mutable_nodes(node) = team.members.at(node).node();
-    assignment.add_addresses(team.members[node].address());
-  }
+  for (const wire::Member& member : team.members) assignment.add_addresses(member.address());
   assignment.add_addresses(address());
-  run.folder.save_plan(assignment.plan());
 
   const auto channels = make_channels(*port_, random_token(), assignment, coordinator_number(run.plan));
-  const Engagement engagement(*this, team.members, run.job, channels);
+  const Engagement engagement(*this, team.members, run.job, channels, run.has_run);
   const absl::Cleanup end_job = [&] {
     order.mutable_end();
     for (int node = 0; node < run.plan.nodes_size(); ++node) channels->tell(node, order);
@@ -125,46 +137,78 @@ Outcome Coordinator::run(const Run& run, const Team& team) {
     assignment.set_instance(team.members[node].instance());
     channels->tell(node, order);
   }
-  return lead_training(run, *channels, [&] {
-    wire::Envelope event = next_event();
-    return event.generation() == channels->generation() ? event : wire::Envelope();
-  });
+  try {
+    return lead_training(run, *channels, [&] {
+      wire::Envelope event = next_event();
+      return event.generation() == channels->generation() ? event : wire::Envelope();
+    });
+  } catch (const LinkError&) {
+    // A wait on an edge knows only that it was ended.
+    throw_if_failed();
+    throw;
+  }
 }
 
 wire::Envelope Coordinator::next_event() {
   wire::Envelope event = events_.pop();
-  const std::scoped_lock lock(mutex_);
-  if (failure_) throw_failure(*failure_);
+  throw_if_failed();
   return event;
+}
+
+void Coordinator::throw_if_failed() {
+  const std::scoped_lock lock(mutex_);
+  if (failure_) throw RunError("{}", *failure_);
+  if (interruption_ && (!channels_ || trouble_)) throw RunError("{}", *interruption_);
+  if (trouble_) throw_failure(*trouble_);
 }
 
 void Coordinator::fail(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  record_failure(run_failure(reason));
+  if (!failure_) failure_ = reason;
+  if (channels_) channels_->abort(reason);
+  events_.push({});
+}
+
+void Coordinator::interrupt(const std::string& reason) {
+  std::unique_lock lock(mutex_);
+  const bool again = std::exchange(interruption_, reason).has_value();
+  events_.push({});
+  lock.unlock();
+  if (again) fail(reason);
+}
+
+bool Coordinator::wants_stop() {
+  const std::scoped_lock lock(mutex_);
+  return interruption_ || std::ranges::any_of(seats_, [](const Seat& seat) { return seat.member.retiring(); });
 }
 
 void Coordinator::forgive() {
   const std::scoped_lock lock(mutex_);
   failure_.reset();
+  interruption_.reset();
 }
 
 // With the lock held, here and in hear.
-void Coordinator::record_failure(wire::Failure failure) {
-  if (failure_) return;
-  if (channels_) channels_->abort(failure.message());
-  failure_ = std::move(failure);
+void Coordinator::record_trouble(wire::Failure trouble) {
+  if (trouble_) return;
+  if (channels_) channels_->abort(trouble.message());
+  trouble_ = std::move(trouble);
   events_.push({});
 }
 
 void Coordinator::hear(const wire::Member& member) {
-  if (roster_.hear(member)) {
-    log_(describe_member(member) + " joined");
-    if (mustering_) events_.push({});
-  }
+  const bool had_doubts = roster_.has_doubts();
+  const bool is_new = roster_.hear(member);
+  if (is_new) log_(describe_member(member) + " joined");
+  if (waiting_ && (is_new || had_doubts)) events_.push({});
   for (Seat& seat : seats_) {
     // A node that is alive but does not know of the job is of no more use to it than a dead one.
     const bool in_job = !channels_ || member.generation() == channels_->generation();
-    if (seat.member.instance() == member.instance() && in_job) seat.silence.reset();
+    if (seat.member.instance() != member.instance()) continue;
+    if (in_job) seat.silence.reset();
+    seat.member.set_retiring(member.retiring());
+    if (member.breaks() > seat.member.breaks())
+      record_trouble(loss_of(seat.member, "lost its connection to the coordinator"));
   }
 }
 
@@ -181,17 +225,25 @@ void Coordinator::receive(wire::Envelope envelope, Payload payload) {
   const std::scoped_lock lock(mutex_);
   if (envelope.has_member() && envelope.protocol() == kProtocolVersion) {
     hear(envelope.member());
+  } else if (envelope.has_broken()) {
+    const auto seat = std::ranges::find(seats_, envelope.broken(), [](const Seat& s) { return s.member.address(); });
+    if (seat != seats_.end()) record_trouble(loss_of(seat->member, "has died, or its connection broke"));
   } else if (envelope.has_reply() && envelope.reply().route().empty()) {
     events_.push(std::move(envelope));
   } else if (envelope.has_member() || envelope.has_request() || envelope.has_reply()) {
     mail_.push(std::move(envelope));
-  } else if (channels_ && envelope.generation() == channels_->generation()) {
+  } else if (channels_ && envelope.generation() == channels_->generation() &&
+             static_cast<size_t>(envelope.from()) < seats_.size()) {
     channels_->deliver(envelope, std::move(payload));
     if (envelope.has_failure()) {
       wire::Failure failure = envelope.failure();
       failure.set_message(
           fmt::format("{} failed: {}", describe_member(seats_.at(envelope.from()).member), failure.message()));
-      record_failure(std::move(failure));
+      // A node that cannot take a job which has been running is at fault itself.
+      if (failure.bad_input() && has_run_) {
+        failure = to_failure(LinkError(failure.message(), envelope.from()));
+      }
+      record_trouble(std::move(failure));
     }
     if (envelope.has_ready() || envelope.has_report() || envelope.has_done()) events_.push(std::move(envelope));
   }
@@ -199,19 +251,19 @@ void Coordinator::receive(wire::Envelope envelope, Payload payload) {
 
 void Coordinator::beat() {
   std::unique_lock lock(mutex_);
-  if (mustering_) events_.push({});
+  if (std::exchange(waiting_, false) || channels_) events_.push({});
   std::set<std::string> engaged;
   for (Seat& seat : seats_) {
     engaged.insert(seat.member.address());
     seat.silence.add_beat();
     if (!seat.silence.exceeds(timeout_seconds_)) continue;
-    record_failure(run_failure(fmt::format("{} was silent for {} s", describe_member(seat.member), timeout_seconds_)));
+    record_trouble(loss_of(seat.member, fmt::format("was silent for {} s", timeout_seconds_)));
   }
   const std::vector<wire::Member> gone = roster_.beat(engaged);
   for (const wire::Member& member : gone) {
     log_(describe_member(member) + (member.leaving() ? " left" : " is lost"));
     const auto seat = std::ranges::find(seats_, member.instance(), [](const Seat& s) { return s.member.instance(); });
-    if (seat != seats_.end()) record_failure(run_failure(describe_member(seat->member) + " was stopped or restarted"));
+    if (seat != seats_.end()) record_trouble(loss_of(seat->member, "was stopped or restarted"));
   }
   std::set<std::string> addresses;
   for (const wire::Member& member : roster_.all()) addresses.insert(member.address());
@@ -255,7 +307,7 @@ void Coordinator::answer(const wire::Request& request, uint32_t protocol) {
       throw InputError("that is a `weft train`, which takes no requests; a lasting cluster needs `weft coordinator`");
     }
     if (request.has_inspect()) {
-      const Team team = choose_team(std::nullopt, 0);
+      const Team team = choose_team({.servers = 0});
       *envelope.mutable_inspection() = request;
       if (!team.members.empty()) return port_->send(team.members.front().address(), envelope);
     } else if (!request.has_hello()) {

@@ -7,7 +7,7 @@
 namespace weft {
 
 // Leads every job, on one thread or on many hosts. It keeps the roster, watches the heartbeats of a job's nodes, and
-// answers requests. One thread calls await_team, inspect and run; the rest may be called from any.
+// answers requests. One thread, which leads, calls whatever waits; the rest may be called from any.
 class Coordinator {
  public:
   // Answers the requests that concern jobs, on the coordinator's own thread. It may throw.
@@ -18,19 +18,25 @@ class Coordinator {
 
   const std::string& address() const { return port_->address(); }
 
-  Team choose_team(std::optional<int> workers, std::optional<int> servers);
+  Team choose_team(const Quota& quota);
   // Waits until there are enough members, logging who is missing; with `seconds`, for no longer.
   Team await_team(int workers, int servers, std::optional<double> seconds);
+  // After a loss: waits briefly for each member's next heartbeat. Those that send none are not chosen until they do.
+  void call_roll();
+  // Waits until a member joins, or for a heartbeat period.
+  void pause();
 
-  // These two throw a RunError that names the node that failed or fell silent, or an InputError if a node found the
-  // input wrong.
+  // These two throw a LinkError if a node or a connection is lost, and otherwise the error of a node that failed.
   plan::DataShape inspect(const proto::Job& job, const wire::Member& worker);
   Outcome run(const Run& run, const Team& team);
 
   // Ends the wait or the run with this message, and every later one until forgive(). The first reason stands.
   void fail(const std::string& reason);
+  // The same, but a run may save its state first, unless this is the second call.
+  void interrupt(const std::string& reason);
+  // Whether a run should save its state and end: it is interrupted, or one of its nodes wants to leave.
+  bool wants_stop();
   void forgive();
-
   // Tells every member to leave.
   void dismiss();
 
@@ -45,7 +51,8 @@ class Coordinator {
   void receive(wire::Envelope envelope, Payload payload);
   void hear(const wire::Member& member);
   void beat();
-  void record_failure(wire::Failure failure);
+  void record_trouble(wire::Failure trouble);
+  void throw_if_failed();
   // Waits for a message, or returns an empty one when something else may have changed.
   wire::Envelope next_event();
   void work_desk();
@@ -62,9 +69,13 @@ class Coordinator {
   Roster roster_;
   std::vector<Seat> seats_;
   double timeout_seconds_ = 0;
+  bool has_run_ = false;
   std::shared_ptr<Channels> channels_;
-  bool mustering_ = false;
-  std::optional<wire::Failure> failure_;
+  // Whether heartbeats and newcomers wake the leading thread.
+  bool waiting_ = false;
+  // What went wrong among the seats.
+  std::optional<wire::Failure> trouble_;
+  std::optional<std::string> failure_, interruption_;
 
   // Last, because their threads use the members above.
   std::unique_ptr<Port> port_;

@@ -16,7 +16,7 @@ namespace {
 using wire::JobRecord;
 
 // A job that keeps bringing its coordinator down must not do so for ever.
-constexpr int kMostAttempts = 3;
+constexpr int kMostAttempts = 10;
 constexpr size_t kMostJobsListed = 1000;
 constexpr double kSecondsBetweenLogLines = 10;
 // After a start, for the nodes that outlived the last coordinator to be heard, so that a queued job gets them all.
@@ -47,7 +47,7 @@ void JobService::serve() {
 void JobService::stop() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
-  coordinator_.fail("the coordinator was stopped");
+  coordinator_.interrupt("the coordinator was stopped");
   changed_.notify_all();
 }
 
@@ -64,7 +64,8 @@ void JobService::requeue_interrupted_jobs() {
       const bool again = record.attempts() < kMostAttempts;
       record.set_state(again ? JobRecord::QUEUED : JobRecord::FAILED);
       if (!again)
-        *record.mutable_failure() = to_failure(RunError("the coordinator died under it {} times", kMostAttempts));
+        *record.mutable_failure() =
+            to_failure(RunError("the coordinator died under it {} times with no checkpoint between", kMostAttempts));
       note(id, again ? "the coordinator died under it; queued again" : record.failure().message());
       store_.save(record);
     }
@@ -78,20 +79,22 @@ std::optional<JobService::Turn> JobService::next_turn() {
   for (; !stopping_; changed_.wait_for(lock, kHeartbeatPeriod)) {
     for (auto& [id, record] : store_.records()) {
       if (record.state() != JobRecord::QUEUED) continue;
-      Team team = coordinator_.choose_team(record.has_workers() ? std::optional(record.workers()) : std::nullopt,
-                                           record.has_servers() ? std::optional(record.servers()) : std::nullopt);
+      // A job that has had its nodes once goes on with those that are left.
+      const Quota quota{record.has_workers() ? std::optional(record.workers()) : std::nullopt,
+                        record.has_servers() ? std::optional(record.servers()) : std::nullopt, record.steps() > 0};
+      Team team = coordinator_.choose_team(quota);
       const std::string missing = fmt::format("{}", fmt::join(team.missing, ", "));
       if (missing != record.waiting_for() && !missing.empty()) note(id, "waiting for " + missing);
       record.set_waiting_for(missing);
       if (!missing.empty()) continue;
 
       record.set_state(JobRecord::RUNNING);
-      record.set_started(seconds_since_1970());
+      if (record.started() == 0) record.set_started(seconds_since_1970());
       record.set_attempts(record.attempts() + 1);
       record.set_step(0);
       cancelled_ = false;
       coordinator_.forgive();
-      return Turn{id, std::move(team)};
+      return Turn{id, quota, std::move(team)};
     }
   }
   return std::nullopt;
@@ -103,41 +106,49 @@ void JobService::run(const Turn& turn) {
     change(store_.record(turn.id));
   };
   change_record([&](const JobRecord& record) { store_.save(record); });
-  // What an interrupted attempt left.
-  std::filesystem::remove_all(store_.run_folder(turn.id));
-
-  proto::Job job = store_.job(turn.id);
-  job.mutable_cluster()->set_workers(turn.team.count(plan::Node::WORKER));
-  job.mutable_cluster()->set_servers(turn.team.count(plan::Node::SERVER));
-  // Its shares may not fit the workers that it got.
-  check_job(job);
-  const plan::Plan plan = planner_(job, coordinator_.inspect(job, turn.team.members.front()), turn.team);
-  std::optional<WeightsFile> initial_weights;
-  if (job.has_init()) initial_weights.emplace(job.init(), store_.folder(turn.id), plan);
-  RunFolder folder(store_.run_folder(turn.id), job, plan);
-
-  std::vector<std::string> members(turn.team.members.size());
-  std::ranges::transform(turn.team.members, members.begin(), describe_member);
-  note(turn.id, fmt::format("training for {} on {}", count_of(plan.steps(), "step"), fmt::join(members, ", ")));
-  for (const std::string& warning : turn.team.warnings(job)) note(turn.id, warning);
-  change_record([&](JobRecord& record) {
-    record.set_steps(plan.steps());
-    record.set_samples_per_step(samples_per_step(plan));
-  });
+  Mission mission{.job = store_.job(turn.id),
+                  .init_root = store_.folder(turn.id),
+                  .quota = turn.quota,
+                  .has_run = turn.quota.makes_do,
+                  .planner = planner_,
+                  .log = [&](const std::string& text) { note(turn.id, text); }};
+  RunFolder folder(store_.run_folder(turn.id), /*resume=*/true, mission.log);
+  int64_t steps = 0;
+  int64_t first_step = 0;
+  mission.on_start = [&](const plan::Plan& plan, const Team& team, int64_t step) {
+    steps = plan.steps();
+    first_step = step;
+    std::vector<std::string> members(team.members.size());
+    std::ranges::transform(team.members, members.begin(), describe_member);
+    mission.log(fmt::format("training {} on {}", describe_steps(plan, step), fmt::join(members, ", ")));
+    for (const std::string& warning : team.warnings(mission.job)) mission.log(warning);
+    change_record([&](JobRecord& record) {
+      record.set_steps(plan.steps());
+      record.set_samples_per_step(samples_per_step(plan));
+      store_.save(record);
+    });
+  };
+  mission.on_wait = [&](const std::string& lack) {
+    if (!lack.empty()) mission.log("waiting for " + lack);
+    change_record([&](JobRecord& record) { record.set_waiting_for(lack); });
+  };
   double unlogged_seconds = kSecondsBetweenLogLines;
-  const auto on_step = [&](const StepResult& step) {
+  mission.on_step = [&](const StepResult& step) {
     change_record([&](JobRecord& record) {
       record.set_step(step.step);
       record.set_loss(step.loss);
       record.set_step_seconds(step.seconds);
+      if (record.attempts() == 1 || folder.checkpoints().saved_step() <= first_step) return;
+      record.set_attempts(1);
+      store_.save(record);
     });
     unlogged_seconds += step.seconds;
-    if (unlogged_seconds < kSecondsBetweenLogLines && step.step < plan.steps()) return;
+    if (unlogged_seconds < kSecondsBetweenLogLines && step.step < steps) return;
     unlogged_seconds = 0;
-    store_.log(turn.id, fmt::format("step {} of {}, loss {:.4f}", step.step, plan.steps(), step.loss));
+    store_.log(turn.id, fmt::format("step {} of {}, loss {:.4f}", step.step, steps, step.loss));
   };
 
-  const Outcome outcome = coordinator_.run({job, plan, initial_weights, folder, on_step}, turn.team);
+  const Outcome outcome = supervise(coordinator_, mission, folder, turn.team);
   if (!outcome.test) return;
   store_.log(turn.id, describe(*outcome.test));
   change_record([&](JobRecord& record) { *record.mutable_test() = *outcome.test; });
@@ -146,6 +157,7 @@ void JobService::run(const Turn& turn) {
 void JobService::finish(uint64_t id, const std::optional<wire::Failure>& failure) {
   const std::scoped_lock lock(mutex_);
   JobRecord& record = store_.record(id);
+  record.clear_waiting_for();
   if (!failure) {
     record.set_state(JobRecord::DONE);
     note(id, "done");
@@ -155,7 +167,7 @@ void JobService::finish(uint64_t id, const std::optional<wire::Failure>& failure
   } else if (stopping_) {
     record.set_state(JobRecord::QUEUED);
     record.set_attempts(record.attempts() - 1);
-    note(id, "the coordinator was stopped; queued again");
+    note(id, failure->message() + "; queued again");
   } else {
     record.set_state(JobRecord::FAILED);
     *record.mutable_failure() = *failure;

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/coordinator.h"
 #include "server/job_store.h"
+#include "server/supervisor.h"
 
 namespace weft {
 
@@ -9,14 +9,11 @@ namespace weft {
 // there. The oldest job whose nodes are present goes first.
 class JobService {
  public:
-  // Checks the job against its data and its team, and plans it. It may throw.
-  using Planner = std::function<plan::Plan(const proto::Job&, const plan::DataShape&, const Team&)>;
-
   JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log);
 
   const std::string& address() const { return coordinator_.address(); }
 
-  // Returns after stop(). A job that is running then starts again with the next coordinator.
+  // Returns after stop(). A job that is running saves its state, and goes on under the next coordinator.
   void serve();
   // From any thread.
   void stop();
@@ -24,6 +21,7 @@ class JobService {
  private:
   struct Turn {
     uint64_t id;
+    Quota quota;
     Team team;
   };
 

@@ -1,9 +1,7 @@
 #include "server/job_store.h"
 
 #include <absl/strings/numbers.h>
-#include <fcntl.h>
 #include <google/protobuf/text_format.h>
-#include <sys/file.h>
 
 #include <fstream>
 
@@ -53,18 +51,9 @@ JobStore::JobStore(const fs::path& root) : root_(root) {
     if (fs::create_directories(root / name, error)) fs::permissions(root / name, fs::perms::owner_all);
     if (error) throw InputError("cannot make the state folder {}: {}", root.string(), error.message());
   }
-  lock_ = open((root / "lock").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  if (lock_ < 0) throw InputError("cannot write to the state folder {}: {}", root.string(), describe_errno(errno));
-  try {
-    if (flock(lock_, LOCK_EX | LOCK_NB) != 0) throw InputError("another coordinator is using {}", root.string());
-    load_records();
-  } catch (...) {
-    close(lock_);
-    throw;
-  }
+  lock_.emplace(root / "lock", "another coordinator is using " + root.string());
+  load_records();
 }
-
-JobStore::~JobStore() { close(lock_); }
 
 void JobStore::load_records() {
   for (const fs::directory_entry& entry : fs::directory_iterator(root_ / "jobs")) {
@@ -143,13 +132,7 @@ proto::Job JobStore::job(uint64_t id) const {
   return job;
 }
 
-std::vector<std::string> JobStore::run_files(uint64_t id) const {
-  std::vector<std::string> names;
-  for (const char* name : RunFolder::kFiles) {
-    if (fs::exists(run_folder(id) / name)) names.emplace_back(name);
-  }
-  return names;
-}
+std::vector<std::string> JobStore::run_files(uint64_t id) const { return RunFolder::files_in(run_folder(id)); }
 
 std::string JobStore::read(const wire::Request::Read& request) const {
   const uint64_t id = request.job();

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 
+#include "common/storage/file.h"
 #include "proto/service.pb.h"
 
 namespace weft {
@@ -19,9 +20,6 @@ class JobStore {
 
   // Throws an InputError if the folder cannot be written, is in use, or was written by a later release.
   explicit JobStore(const std::filesystem::path& root);
-  ~JobStore();
-  JobStore(const JobStore&) = delete;
-  JobStore& operator=(const JobStore&) = delete;
 
   // By id.
   std::map<uint64_t, wire::JobRecord>& records() { return records_; }
@@ -48,7 +46,7 @@ class JobStore {
   std::filesystem::path upload_path(uint64_t token) const { return root_ / "uploads" / std::to_string(token); }
 
   std::filesystem::path root_;
-  int lock_ = -1;
+  std::optional<PathLock> lock_;
   uint64_t last_id_ = 0;
   std::map<uint64_t, wire::JobRecord> records_;
 };

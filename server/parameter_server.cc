@@ -19,16 +19,19 @@ class ParameterServer final : public Role {
     machine_.allocate();
   }
 
-  void run() override {
+  void start(const wire::Start& start) override {
+    shard_.load(machine_, start);
+    publish_.run(start.step());
+  }
+
+  void obey(const wire::Order& order) override {
     if (shard_.chunks().empty()) return;
-    shard_.load(machine_);
-    publish_.run(0);
-    for (int64_t step = 0; step < plan_.steps(); ++step) {
+    for (int64_t step = order.begin(); step < order.end(); ++step) {
       shard_.begin_step(machine_.device(), step);
       step_.run(step);
       shard_.end_step(machine_.device(), step);
     }
-    shard_.save(machine_, plan_.steps());
+    if (order.snapshot()) shard_.save(machine_, order.end());
   }
 
  private:

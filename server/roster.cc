@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "common/job/job_check.h"
 #include "common/plan_queries.h"
 #include "common/transport/port.h"
 
@@ -76,30 +77,53 @@ std::vector<wire::Member> Roster::all() const {
   return members;
 }
 
-Team Roster::choose(std::optional<int> workers, std::optional<int> servers) const {
+void Roster::doubt_all() {
+  for (Entry& entry : entries_) entry.doubted = true;
+}
+
+bool Roster::has_doubts() const {
+  return std::ranges::any_of(entries_, [](const Entry& entry) {
+    return entry.doubted && !entry.member.leaving() && !entry.silence.exceeds(kSecondsToBeDoubted);
+  });
+}
+
+Team Roster::choose(const Quota& quota) const {
   Team team;
-  choose_role(plan::Node::WORKER, workers, team);
-  choose_role(plan::Node::SERVER, servers, team);
+  choose_role(plan::Node::WORKER, quota, team);
+  choose_role(plan::Node::SERVER, quota, team);
   for (wire::Member& member : team.members) {
     if (!member.node().has_threads()) member.mutable_node()->set_threads(default_threads(member, team));
   }
   return team;
 }
 
-void Roster::choose_role(plan::Node::Role role, std::optional<int> wanted, Team& team) const {
+void Roster::choose_role(plan::Node::Role role, const Quota& quota, Team& team) const {
   std::map<int, const wire::Member*> pinned;
   std::list<const wire::Member*> free;
-  for (const auto& [member, silence] : entries_) {
-    if (member.node().role() != role || member.leaving() || silence.exceeds(kSecondsToBeDoubted)) continue;
+  for (const auto& [member, silence, doubted] : entries_) {
+    if (member.node().role() != role || member.leaving() || member.retiring() || doubted ||
+        silence.exceeds(kSecondsToBeDoubted) || quota.benched.contains(member.instance())) {
+      continue;
+    }
     // Of two that pin one rank, the newer is likely the older's replacement.
     member.node().has_rank() ? void(pinned[member.node().rank()] = &member) : free.push_back(&member);
   }
-  const int present = static_cast<int>(pinned.size() + free.size());
-  for (int rank = 0; rank < wanted.value_or(std::max(present, role == plan::Node::WORKER ? 1 : 0)); ++rank) {
+  const bool is_worker = role == plan::Node::WORKER;
+  const std::set<int> needed = is_worker ? quota.needed : std::set<int>();
+  const int present = std::max(
+      {static_cast<int>(pinned.size() + free.size()), is_worker ? 1 : 0, needed.empty() ? 0 : *needed.rbegin() + 1});
+  int count = (is_worker ? quota.workers : quota.servers).value_or(std::min(present, kMaxNodesOfARole));
+  if (quota.makes_do) {
+    count = std::min(count, present);
+    // Those pinned past the end fill the gaps.
+    for (auto entry = pinned.lower_bound(count); entry != pinned.end(); ++entry) free.push_back(entry->second);
+  }
+  for (int rank = 0; rank < count; ++rank) {
     wire::Member chosen;
-    const bool found = pinned.contains(rank) || !free.empty();
+    const bool found = pinned.contains(rank) || (!free.empty() && !needed.contains(rank));
     if (pinned.contains(rank)) {
       chosen = *pinned.at(rank);
+      chosen.set_pinned(true);
     } else if (found) {
       chosen = *free.front();
       free.pop_front();

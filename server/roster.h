@@ -9,6 +9,18 @@
 
 namespace weft {
 
+// What a job asks of the roster.
+struct Quota {
+  // A count that is absent stands for all that are there.
+  std::optional<int> workers, servers;
+  // Take fewer rather than wait, down to one worker.
+  bool makes_do = false;
+  // Even so, the workers that pin these ranks must be there.
+  std::set<int> needed;
+  // The instances that it will not have.
+  std::set<uint64_t> benched;
+};
+
 // The members chosen for one job, workers first and each by rank; or, if there are too few, who is missing.
 struct Team {
   std::vector<wire::Member> members;
@@ -33,16 +45,20 @@ class Roster {
 
   std::vector<wire::Member> all() const;
 
-  // Gives each member a rank and threads. A count that is absent stands for all that are there.
-  Team choose(std::optional<int> workers, std::optional<int> servers) const;
+  // Takes every member out of choice until it is heard again.
+  void doubt_all();
+  bool has_doubts() const;
+  // Gives each member a rank and threads.
+  Team choose(const Quota& quota) const;
 
  private:
   struct Entry {
     wire::Member member;
     Silence silence;
+    bool doubted = false;
   };
 
-  void choose_role(plan::Node::Role role, std::optional<int> wanted, Team& team) const;
+  void choose_role(plan::Node::Role role, const Quota& quota, Team& team) const;
 
   std::list<Entry> entries_;
 };

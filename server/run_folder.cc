@@ -3,8 +3,11 @@
 #include <google/protobuf/text_format.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "common/error.h"
-#include "common/plan_queries.h"
+#include "common/job/job_difference.h"
+#include "common/job/job_file.h"
 #include "common/text.h"
 
 namespace weft {
@@ -20,49 +23,119 @@ std::string to_text(const google::protobuf::Message& message) {
   return text;
 }
 
-void RunFolder::prepare(const fs::path& path) {
+namespace {
+
+constexpr std::array kFiles{RunFolder::kMetrics, RunFolder::kJob, RunFolder::kPlan, RunFolder::kModel};
+
+// Calls visit(whether it is a test's, its step, its end in the file) for each whole line of the metrics.
+void for_each_line(const fs::path& path, const std::function<void(bool, int64_t, int64_t)>& visit) {
+  std::ifstream file(path, std::ios::binary);
+  int64_t end = 0;
+  for (std::string line; std::getline(file, line) && !file.eof();) {
+    constexpr std::string_view kKey = R"("step": )";
+    end += std::ssize(line) + 1;
+    const size_t key = line.find(kKey);
+    if (key == std::string::npos || !line.starts_with('{')) return;
+    visit(line.starts_with(R"({"split": "test")"), std::strtoll(&line[key + kKey.size()], nullptr, 10), end);
+  }
+}
+
+// Whether it held a run before.
+bool prepare_and_look(const fs::path& path, bool resume) {
+  RunFolder::prepare(path, resume);
+  return !RunFolder::files_in(path).empty();
+}
+
+}  // namespace
+
+std::vector<std::string> RunFolder::files_in(const fs::path& path) {
+  std::vector<std::string> names;
+  for (const char* name : kFiles) {
+    std::error_code absent;
+    if (fs::exists(fs::symlink_status(path / name, absent))) names.emplace_back(name);
+  }
+  const std::vector<fs::path> checkpoints = Checkpoints::files_in(path / kCheckpoints);
+  if (!checkpoints.empty()) names.push_back(kCheckpoints / checkpoints.front().filename());
+  return names;
+}
+
+bool RunFolder::is_own(const fs::path& name) {
+  return std::ranges::count(kFiles, name.string()) > 0 ||
+         (name.parent_path() == kCheckpoints && name.extension() == ".safetensors");
+}
+
+void RunFolder::prepare(const fs::path& path, bool resume) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) throw InputError("cannot make the output folder {}: {}", path.string(), error.message());
   if (access(path.c_str(), W_OK) != 0) {
     throw InputError("cannot write in the output folder {}: {}", path.string(), describe_errno(errno));
   }
-  for (const char* name : kFiles) {
-    if (!fs::exists(fs::symlink_status(path / name, error))) continue;
-    throw InputError("{} already holds {}, which this would overwrite; choose another --out", path.string(), name);
-  }
+  const std::vector<std::string> files = files_in(path);
+  // A run writes its metrics first, so without them these are someone else's files.
+  if (files.empty() || (resume && (files.front() == kMetrics || files.back().starts_with(kCheckpoints)))) return;
+  throw InputError("{} already holds {}, which this would overwrite; choose another --out{}", path.string(),
+                   files.front(), resume ? "" : ", or train with --resume");
 }
 
-RunFolder::RunFolder(fs::path path, const proto::Job& job, const plan::Plan& plan) : path_(std::move(path)) {
-  prepare(path_);
-  std::vector<std::pair<std::string, Shape>> tensors;
-  for (const plan::Parameter& parameter : plan.parameters()) {
-    places_.push_back(tensors.size());
-    if (is_in_model(parameter)) tensors.emplace_back(parameter.name(), to_shape(parameter.shape()));
-  }
-  try {
-    // Of two runs started together, only the one that creates this goes on.
-    metrics_ = std::make_unique<OutputFile>(path_ / kMetrics);
-    replace_file(path_ / kJob, to_text(job));
-    model_ = std::make_unique<SafetensorsWriter>(model_path(), tensors);
-  } catch (const RunError& failure) {
-    if (metrics_) remove_own_files();
-    throw InputError("{}", failure.what());
-  }
+RunFolder::RunFolder(const fs::path& path, bool resume, Log log)
+    : path_(path),
+      begun_(prepare_and_look(path, resume)),
+      lock_(path / kMetrics, "another run is writing to " + path.string()),
+      metrics_(OutputFile::reopen(path / kMetrics)),
+      checkpoints_(path / kCheckpoints, std::move(log)) {
+  // What a killed run left.
+  for (const fs::path& partial : {model_path(), path / kCheckpoints / "next"})
+    fs::remove(partial.string() + ".partial");
 }
 
 RunFolder::~RunFolder() {
-  if (!begun_) remove_own_files();
-}
-
-void RunFolder::remove_own_files() const {
   std::error_code ignored;
-  for (const char* name : {kPlan, kJob, kMetrics}) fs::remove(path_ / name, ignored);
+  for (const char* name : {kPlan, kJob, kMetrics}) {
+    if (!begun_) fs::remove(path_ / name, ignored);
+  }
 }
 
-void RunFolder::save_plan(const plan::Plan& plan) { replace_file(path_ / kPlan, to_text(plan)); }
+std::optional<Checkpoint> RunFolder::find_start(const proto::Job& job, const plan::Plan& plan) {
+  std::optional<Checkpoint> start = checkpoints_.newest();
+  if (!start && fs::exists(model_path()) && !is_done(job, plan, start)) {
+    throw InputError("{} holds a model but no checkpoint to go on from; start from it with --init and another --out",
+                     path_.string());
+  }
+  if (!start) return start;
+  auto difference = first_difference(start->record.job(), job);
+  if (!difference) difference = first_difference(start->record.data(), plan.data());
+  if (difference) throw InputError("{} holds a run of another job or on other data ({})", path_.string(), *difference);
+  if (start->record.step() > plan.steps()) {
+    throw InputError("{} is at step {}, past this job's end at step {}", path_.string(), start->record.step(),
+                     plan.steps());
+  }
+  return start;
+}
 
-fs::path RunFolder::model_path() const { return path_ / kModel; }
+bool RunFolder::is_done(const proto::Job& job, const plan::Plan& plan, const std::optional<Checkpoint>& start) const {
+  if (!fs::exists(model_path())) return false;
+  if (start) return start->record.finished() && start->record.step() == plan.steps();
+  int64_t last = 0;
+  for_each_line(path_ / kMetrics, [&](bool, int64_t step, int64_t) { last = step; });
+  return last == plan.steps() && !first_difference(JobFile::read(path_ / kJob).job(), job);
+}
+
+void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, int64_t step) {
+  int64_t kept = 0;
+  for_each_line(path_ / kMetrics, [&](bool is_test, int64_t at, int64_t end) {
+    if (at <= step && !(is_test && at == plan.steps())) kept = end;
+  });
+  try {
+    metrics_.truncate(kept);
+    replace_file(path_ / kJob, to_text(job));
+    replace_file(path_ / kPlan, to_text(plan));
+    if (!model_) model_.emplace(model_path(), plan, nullptr);
+  } catch (const RunError& failure) {
+    if (begun_) throw;
+    throw InputError("{}", failure.what());
+  }
+}
 
 void RunFolder::append(const std::vector<StepResult>& steps) {
   std::string lines;
@@ -71,21 +144,25 @@ void RunFolder::append(const std::vector<StepResult>& steps) {
                          "\n",
                          step.step, static_cast<float>(step.loss), step.learning_rate, step.seconds * 1000);
   }
-  metrics_->append(lines);
+  metrics_.append(lines);
   begun_ = begun_ || !steps.empty();
 }
 
+void RunFolder::commit_checkpoint() {
+  checkpoints_.commit([this] { metrics_.sync(); });
+}
+
 void RunFolder::commit_model() {
-  metrics_->sync();
-  model_->commit();
+  metrics_.sync();
+  model_->file().commit();
   begun_ = true;
 }
 
 void RunFolder::append(const TestResult& test) {
-  metrics_->append(fmt::format(R"({{"split": "test", "step": {}, {}}})"
-                               "\n",
-                               test.step(), json_members(test)));
-  metrics_->sync();
+  metrics_.append(fmt::format(R"({{"split": "test", "step": {}, {}}})"
+                              "\n",
+                              test.step(), json_members(test)));
+  metrics_.sync();
 }
 
 }  // namespace weft

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "common/storage/safetensors.h"
-#include "proto/job.pb.h"
-#include "proto/plan.pb.h"
+#include "server/checkpoints.h"
 #include "server/scoreboard.h"
 
 namespace weft {
@@ -17,39 +15,46 @@ class RunFolder {
   static constexpr const char* kJob = "job.pbtxt";
   static constexpr const char* kPlan = "plan.pbtxt";
   static constexpr const char* kModel = "model.safetensors";
-  static constexpr std::array kFiles{kMetrics, kJob, kPlan, kModel};
+  static constexpr const char* kCheckpoints = "checkpoints";
 
-  // Makes the folder. Throws an InputError if it cannot, or if the folder holds a run.
-  static void prepare(const std::filesystem::path& path);
+  // The run's files that are there, as paths from the folder. Of the checkpoints, only the newest.
+  static std::vector<std::string> files_in(const std::filesystem::path& path);
+  // Whether a run could have a file of this name.
+  static bool is_own(const std::filesystem::path& name);
+  // Makes the folder. Throws an InputError if it cannot or, unless `resume`, if the folder holds a run.
+  static void prepare(const std::filesystem::path& path, bool resume = false);
 
-  // Prepares the folder, saves the job, and claims the disk space for the model. Throws an InputError, and
-  // changes nothing, if the folder holds a run or cannot be written.
-  RunFolder(std::filesystem::path path, const proto::Job& job, const plan::Plan& plan);
-
-  // A run that made no step leaves nothing, so that the same command can be tried again.
+  // Prepares and locks the folder.
+  RunFolder(const std::filesystem::path& path, bool resume, Log log);
+  // A new run that made no step leaves nothing, so that the same command can be tried again.
   ~RunFolder();
 
-  // Once the nodes, and so their threads, are known.
-  void save_plan(const plan::Plan& plan);
+  // The newest whole checkpoint, if any. Throws an InputError if this job cannot go on from what the folder holds.
+  std::optional<Checkpoint> find_start(const proto::Job& job, const plan::Plan& plan);
+  // Whether the folder holds the end of this very run.
+  bool is_done(const proto::Job& job, const plan::Plan& plan, const std::optional<Checkpoint>& start) const;
+
+  // Saves the job and the plan, drops the metrics after `step`, and claims the disk space for the model.
+  void begin(const proto::Job& job, const plan::Plan& plan, int64_t step);
   void append(const std::vector<StepResult>& steps);
   void append(const TestResult& test);
 
-  // A stretch of one of the plan's parameters that is in the model.
-  void write_model(int parameter, int64_t first, std::span<const float> values) {
-    model_->write(places_.at(parameter), first, values);
-  }
+  Checkpoints& checkpoints() { return checkpoints_; }
+  // The metrics up to it are made durable first.
+  void commit_checkpoint();
+  StateWriter& model() { return *model_; }
   void commit_model();
-  std::filesystem::path model_path() const;
+  std::filesystem::path model_path() const { return path_ / kModel; }
 
  private:
-  void remove_own_files() const;
-
-  std::filesystem::path path_;
-  bool begun_ = false;
-  // By parameter: its position in the model's file.
-  std::vector<size_t> places_;
-  std::unique_ptr<OutputFile> metrics_;
-  std::unique_ptr<SafetensorsWriter> model_;
+  const std::filesystem::path path_;
+  // Whether it holds anything worth keeping.
+  bool begun_;
+  PathLock lock_;
+  OutputFile metrics_;
+  std::optional<StateWriter> model_;
+  // Last, because its thread syncs the metrics.
+  Checkpoints checkpoints_;
 };
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "common/error.h"
 #include "common/params/schedule.h"
 #include "common/text.h"
 
@@ -67,7 +68,7 @@ std::string json_members(const TestResult& test) {
   return text + fmt::format(R"(, "confusion": {})", rows);
 }
 
-Scoreboard::Scoreboard(const plan::Plan& plan) : plan_(plan) {
+Scoreboard::Scoreboard(const plan::Plan& plan, int64_t first_step) : plan_(plan), step_(first_step) {
   for (const int worker : plan.reporters()) steps_[worker];
 }
 
@@ -80,9 +81,10 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
   while (std::ranges::none_of(queues, [](const auto& queue) { return queue.empty(); })) {
     // The workers move in step, so one worker's time from step to step is the cluster's.
     const wire::Report::Step& first = (*queues.begin()).front();
-    StepResult result{first.step(), 0, learning_rate_at(plan_.updater(), first.step() - 1, plan_.steps()),
-                      first.seconds()};
+    StepResult result{step_ + 1, 0, learning_rate_at(plan_.updater(), step_, plan_.steps()), first.seconds()};
+    ++step_;
     for (auto& queue : queues) {
+      if (queue.front().step() != step_) throw LinkError("a worker's report was lost");
       result.loss += queue.front().loss();
       queue.pop_front();
     }
@@ -92,7 +94,8 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
 }
 
 std::optional<TestResult> Scoreboard::test() const {
-  if (tests_.empty()) return std::nullopt;
+  if (plan_.data().test_samples() == 0) return std::nullopt;
+  if (tests_.size() != steps_.size()) throw LinkError("a worker's test result was lost");
   Test sum;
   for (const auto& [worker, part] : tests_) add_to(sum, part);
   TestResult result;

@@ -27,15 +27,16 @@ std::string json_members(const TestResult& test);
 // Adds up the workers' reports, always in worker order, so that the sums repeat exactly.
 class Scoreboard {
  public:
-  explicit Scoreboard(const plan::Plan& plan);
+  Scoreboard(const plan::Plan& plan, int64_t first_step);
 
-  // Returns the steps that every reporter has now finished.
+  // Returns the steps that every reporter has now finished. Throws a LinkError if a report has been lost.
   std::vector<StepResult> add(int worker, const wire::Report& report);
   // Once every reporter has finished, if there was test data.
   std::optional<TestResult> test() const;
 
  private:
   const plan::Plan& plan_;
+  int64_t step_;
   std::map<int, std::deque<wire::Report::Step>> steps_;
   std::map<int, wire::Report::Test> tests_;
 };

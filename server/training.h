@@ -6,24 +6,33 @@
 
 namespace weft {
 
-// A job that has been checked and planned, and where its results go.
+// A job on one team under one plan, and where its results go.
 struct Run {
   const proto::Job& job;
   const plan::Plan& plan;
-  const std::optional<WeightsFile>& initial_weights;
+  // Where it begins, and the weights and state there unless the owners draw them.
+  wire::Start start;
+  std::optional<WeightsFile>& weights;
   RunFolder& folder;
+  // Whether the job has trained before, on any team.
+  bool has_run;
   std::function<void(const StepResult&)> on_step;
+  // Asked often. Once it says so, the run takes a checkpoint and ends early.
+  std::function<bool()> should_stop;
 };
 
 struct Outcome {
+  // Whether the model has been saved.
+  bool finished = false;
   std::optional<StepResult> last_step;
   std::optional<TestResult> test;
-  // Over all nodes and the whole run.
+  // Over all nodes, since the run's start.
   TrafficBytes bytes_sent{};
 };
 
-// The coordinator's side of a job whose nodes have their assignments: starts them, records their measurements and
-// saves the model. `next_event` waits for a node's next message, and throws if the job has failed.
+// The coordinator's side of a job whose nodes have their assignments: gives them their orders, records their
+// measurements, and saves checkpoints and the model. `next_event` waits for a node's next message or for a heartbeat,
+// and throws if the job has failed.
 Outcome lead_training(const Run& run, Channels& channels, const std::function<wire::Envelope()>& next_event);
 
 }  // namespace weft

@@ -7,6 +7,7 @@
 #include "common/plan_queries.h"
 #include "common/storage/safetensors.h"
 #include "common/text.h"
+#include "server/checkpoints.h"
 
 namespace weft {
 namespace {
@@ -29,7 +30,8 @@ std::map<std::string, Array> read_renamed(const proto::InitialWeights& init, con
     if (rule != init.rename().end()) name.replace(0, rule->from().size(), rule->to());
     // PyTorch's batch norm stores a counter that has no effect on training.
     const bool dropped = rule == init.rename().end() && is_skipped(init, original);
-    if (dropped || is_skipped(init, name) || name.ends_with("num_batches_tracked")) continue;
+    if (dropped || is_skipped(init, name) || name.ends_with("num_batches_tracked") || name.starts_with(kStatePrefix))
+      continue;
     if (!tensors.emplace(name, std::move(array)).second) {
       throw InputError(R"(rename gives two tensors of {} the name "{}")", path.string(), name);
     }
@@ -37,10 +39,10 @@ std::map<std::string, Array> read_renamed(const proto::InitialWeights& init, con
   return tensors;
 }
 
-std::vector<std::optional<Array>> match(const proto::InitialWeights& init, const std::filesystem::path& path,
-                                        const plan::Plan& plan) {
+std::vector<std::vector<Array>> match(const proto::InitialWeights& init, const std::filesystem::path& path,
+                                      const plan::Plan& plan) {
   std::map<std::string, Array> tensors = read_renamed(init, path);
-  std::vector<std::optional<Array>> arrays;
+  std::vector<std::vector<Array>> arrays;
   for (const plan::Parameter& parameter : plan.parameters()) {
     const std::string& name = parameter.name();
     if (is_skipped(init, name) || !is_in_model(parameter)) {
@@ -59,7 +61,7 @@ std::vector<std::optional<Array>> match(const proto::InitialWeights& init, const
                        to_string(to_shape(parameter.shape())));
     }
     if (array.find_non_finite()) throw InputError("{} holds NaN or infinite values", array.source);
-    arrays.emplace_back(array);
+    arrays.push_back({array});
   }
   if (!tensors.empty()) {
     throw InputError("{} matches no parameter of the net; rename or skip it in init", tensors.begin()->second.source);
@@ -73,15 +75,29 @@ WeightsFile::WeightsFile(const proto::InitialWeights& init, const std::filesyste
                          const plan::Plan& plan)
     : arrays_(blaming(init, "file", [&] { return match(init, data_root / init.file(), plan); })) {}
 
-std::vector<float> WeightsFile::read(const plan::Plan& plan, const plan::Chunk& chunk) const {
+WeightsFile::WeightsFile(const std::filesystem::path& checkpoint, const plan::Plan& plan) {
+  std::map<std::string, Array> tensors = read_safetensors(checkpoint);
+  for (const plan::Parameter& parameter : plan.parameters()) {
+    std::vector<Array>& slots = arrays_.emplace_back();
+    for (int slot = 0; slot < slot_count(plan, parameter.treatment()); ++slot) {
+      const auto entry = tensors.extract(stored_name(parameter, slot));
+      if (entry.empty() || (is_in_model(parameter) && entry.mapped().shape != to_shape(parameter.shape()))) {
+        throw InputError("{} has no {} of the net's shape", checkpoint.string(), stored_name(parameter, slot));
+      }
+      slots.push_back(entry.mapped());
+    }
+  }
+}
+
+std::vector<float> WeightsFile::read(const plan::Plan& plan, const plan::Chunk& chunk, int slot) const {
   std::vector<float> values(range_of(chunk).size());
   for_each_stretch(plan, chunk, [&](int parameter, int64_t first, Range place) {
     const std::span out = std::span(values).subspan(place.begin, place.size());
-    if (const std::optional<Array>& array = arrays_[parameter]) {
-      array->read(first, out);
-    } else {
-      draw_initial_values(plan, parameter, first, out);
-    }
+    if (arrays_[parameter].empty()) return draw_initial_values(plan, parameter, first, out);
+    // Carried state has a row for each sample, and then unused ones up to a whole micro-batch.
+    const Array& array = arrays_[parameter].at(slot);
+    array.read(first, out.first(std::clamp<int64_t>(element_count(array.shape) - first, 0, place.size())));
+    array.bytes.forget(first * size_of(array.type), out.size() * size_of(array.type));
   });
   return values;
 }

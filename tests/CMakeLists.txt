@@ -3,7 +3,7 @@ include(GoogleTest)
 
 weft_component(tests)
 set_property(TARGET weft_tests PROPERTY COMPILE_OPTIONS -O1 APPEND)
-target_link_libraries(weft_tests PUBLIC weft_cli GTest::gmock hwy::hwy ZLIB::ZLIB)
+target_link_libraries(weft_tests PUBLIC weft_cli GTest::gmock hwy::hwy cppzmq ZLIB::ZLIB)
 target_compile_definitions(weft_tests PRIVATE
   WEFT_PROGRAM="$<TARGET_FILE:weft>" WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -15,4 +15,12 @@ gtest_discover_tests(weft_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTI
 add_test(NAME Dev.FetchesAndVerifies COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch_test.sh)
 add_test(NAME TwoHosts.TrainAsOneDoes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/two_hosts_test.sh $<TARGET_FILE:weft>)
 add_test(NAME Compose.TrainsAsOneHostDoes COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compose_test.sh ${PROJECT_BINARY_DIR})
-set_tests_properties(TwoHosts.TrainAsOneDoes Compose.TrainsAsOneHostDoes PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+add_test(NAME Faults.LeaveTheAnswerAlone COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/faults.py $<TARGET_FILE:weft> --faults 16)
+set_tests_properties(TwoHosts.TrainAsOneDoes Compose.TrainsAsOneHostDoes Faults.LeaveTheAnswerAlone
+  PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+
+# Built by scripts/harden.sh.
+add_executable(weft_fuzz EXCLUDE_FROM_ALL fuzz/main.cc)
+target_link_libraries(weft_fuzz PRIVATE weft_cli)
+target_compile_definitions(weft_fuzz PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_options(weft_fuzz PRIVATE -fsanitize=fuzzer)

@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <google/protobuf/json/json.h>
+#include <random>
+#include <regex>
 
 #include <csignal>
 #include <list>
@@ -9,6 +11,7 @@
 #include "common/error.h"
 #include "common/job/job_file.h"
 #include "common/transport/client.h"
+#include "common/transport/sockets.h"
 #include "tests/support/training.h"
 
 namespace weft::test {
@@ -91,6 +94,20 @@ class Cluster : public testing::Test {
     EXPECT_TRUE(eventually([&] { return status({id}).at("state") == state; })) << status({id});
   }
 
+  // Until the log has the news, and its latest team is this one, where "?" stands for an address; and the job goes on.
+  void await_team(const std::string& id, const std::string& news, const std::string& team) const {
+    const std::regex pattern(" on " + std::regex_replace(team, std::regex("\\?"), R"(\([^)]*\))") + "\n");
+    std::string log;
+    ASSERT_TRUE(eventually([&] {
+      log = ask({"logs", id}).output;
+      const size_t latest = log.rfind("training ");
+      return latest != std::string::npos && log.rfind(news, latest) != std::string::npos &&
+             std::regex_search(log.substr(latest), pattern);
+    })) << log;
+    const int step = status({id}).at("step");
+    EXPECT_TRUE(eventually([&] { return status({id}).at("step") != step; }));
+  }
+
   void expect_single_node_model(const std::string& folder) const {
     EXPECT_EQ(read_weights(folder + "/model.safetensors"),
               train_on_processes(job, {"cluster { workers: 2 servers: 1 }"}, /*threads=*/1).weights);
@@ -126,7 +143,8 @@ TEST_F(Cluster, AJobInEachFormTrainsAndIsFetchedWhole) {
     const std::string out = scratch / std::to_string(id);
     ASSERT_EQ(ask({"fetch", std::to_string(id), "--out", out}).status, 0);
     expect_single_node_model(out);
-    EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 4);
+    EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 5);
+    EXPECT_EQ(Weft({"train", job, "--resume", "--out", out, "--set", "steps: 7"}).wait(), 0);
   }
   EXPECT_THAT(ask({"logs", "1"}).output,
               testing::ContainsRegex("queued\n.*training for 6 steps.*Test accuracy.*done\n"));
@@ -213,6 +231,30 @@ TEST_F(Cluster, ASecretIsPrivateNeverOverwrittenAndSurvivesCopyAndPaste) {
   EXPECT_THROW(Secret::read(scratch.write("empty", "")), InputError);
 }
 
+TEST_F(Cluster, MalformedFramesDoNoHarm) {
+  start();
+  const std::string id = start_endless_job();
+  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): failures must repeat
+  zmq::context_t context;
+  const nlohmann::json members = status({}).at("nodes");
+  for (const std::string& target : Words{address, members[0].at("address"), members[2].at("address")}) {
+    for (const bool has_secret : {false, true}) {
+      zmq::socket_t socket = make_socket(context, zmq::socket_type::dealer);
+      if (has_secret) dial_with(Secret::read(secret), socket);
+      socket.connect("tcp://" + target);
+      for (int frame = 0; frame < 500; ++frame) {
+        std::string bytes(random() % 40, '\0');
+        std::ranges::generate(bytes, [&] { return static_cast<char>(random()); });
+        socket.send(zmq::buffer(bytes), frame % 5 == 0 ? zmq::send_flags::sndmore : zmq::send_flags::dontwait);
+      }
+      socket.set(zmq::sockopt::linger, has_secret ? 5000 : 100);
+    }
+  }
+  context.close();
+  await_team(id, "", "worker 0 ?, worker 1 ?, server 0 ?");
+  EXPECT_THAT(ask({"logs", id}).output, testing::Not(HasSubstr("recovering")));
+}
+
 TEST_F(Cluster, AnotherProtocolVersionIsRefusedByName) {
   start_coordinator();
   Client client(Endpoint::parse(address, {}), Secret::read(secret), 99);
@@ -232,7 +274,7 @@ TEST_F(Cluster, DifferentDataUnderOnePathIsRefusedByNameUntilItIsMended) {
   await_members(4);
   const Result result = ask({"submit", job, "--wait"});
   EXPECT_EQ(result.status, 2);
-  EXPECT_THAT(result.errors, testing::ContainsRegex(R"(worker 2 \(.*\) failed: its inputs.npy differs)"));
+  EXPECT_THAT(result.errors, testing::ContainsRegex(R"(worker 2 \(.*\) failed: its inputs.npy has other contents)"));
   scratch.write("stale/inputs.npy", read_file(data + "/inputs.npy"));
   EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
 }
@@ -298,17 +340,49 @@ TEST_F(Cluster, JobsCanBeCancelledAndOneThatLacksNodesLetsOthersPass) {
   EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
 }
 
-TEST_F(Cluster, ALostNodeIsNamedAndTheRestGoOn) {
+TEST_F(Cluster, AJobGoesOnWithoutLostNodesAndTakesInNewOnes) {
   start();
-  for (const auto& [signal, fate] : {std::pair(SIGKILL, "was silent for 2 s"), std::pair(SIGTERM, "stopped")}) {
-    const std::string id = start_endless_job();
-    Weft& victim = signal == SIGKILL ? nodes.front() : nodes.back();
-    kill(victim.pid(), signal);
-    await_state(id, "failed");
-    EXPECT_THAT(status({id}).at("error").get<std::string>(),
-                testing::AllOf(HasSubstr(signal == SIGKILL ? "worker" : "server 0"), HasSubstr(fate)));
-  }
-  EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
+  const std::string id = start_endless_job();
+  auto node = nodes.begin();
+  kill((node++)->pid(), SIGKILL);
+  await_team(id, "broke", "worker 0 ?, server 0 ?");
+  start_node("worker", data);
+  await_team(id, "", "worker 0 ?, worker 1 ?, server 0 ?");
+  kill(node->pid(), SIGSTOP);
+  await_team(id, "was silent for 2 s", "worker 0 ?, server 0 ?");
+  kill((node++)->pid(), SIGCONT);
+  await_team(id, "", "worker 0 ?, worker 1 ?, server 0 ?");
+
+  // One that is asked to stop leaves at a checkpoint, so no step is trained twice.
+  const int step = status({id}).at("step");
+  kill(node->pid(), SIGTERM);
+  EXPECT_EQ(node->wait(), 0);
+  await_team(id, "", "worker 0 ?, worker 1 ?");
+  const std::string log = ask({"logs", id}).output;
+  EXPECT_GE(std::stoi(log.substr(log.rfind("from step ") + 10)), step);
+}
+
+TEST_F(Cluster, AJobWaitsForAWorkerThatALayerNamesAndSaysWhy) {
+  start();
+  const std::string id = submit(R"(steps: 1000000000 net { layer { name: "fc1" workers: 1 } })");
+  await_team(id, "", "worker 0 ?, worker 1 ?, server 0 ?");
+  nodes.pop_front();
+  EXPECT_TRUE(eventually([&] {
+    return status({id})
+        .value("waiting_for", "")
+        .ends_with("names worker 1, but the cluster has 1 worker, numbered from 0");
+  }));
+  start_node("worker", data);
+  EXPECT_TRUE(eventually([&] { return !status({id}).contains("waiting_for"); }));
+  EXPECT_EQ(status({id}).at("state"), "running");
+}
+
+TEST_F(Cluster, ANewcomerWithOtherDataCannotEndARunningJob) {
+  start();
+  const std::string id = start_endless_job();
+  fs::create_directory(scratch / "empty");
+  start_node("worker", scratch / "empty");
+  await_team(id, "trying without worker 2", "worker 0 ?, worker 1 ?, server 0 ?");
 }
 
 TEST_F(Cluster, AKilledCoordinatorComesBackWithItsQueueItsHistoryAndItsNodes) {
@@ -358,8 +432,7 @@ struct Footprint {
     const auto entries = [&](const char* name) {
       return std::distance(fs::directory_iterator(fmt::format("/proc/{}/{}", pid, name)), {});
     };
-    const std::string facts = read_file(fmt::format("/proc/{}/status", pid));
-    resident_kilobytes = std::stoll(facts.substr(facts.find("RssAnon:") + 8));
+    resident_kilobytes = kilobytes_of(pid, "RssAnon");
     open_files = entries("fd");
     threads = entries("task");
     mappings = std::ranges::count(read_file(fmt::format("/proc/{}/maps", pid)), '\n');

@@ -50,7 +50,7 @@ TEST_F(Command, TrainLearnsAndLeavesARunThatCanBeRepeated) {
   EXPECT_THAT(weft.output(), HasSubstr("Test accuracy 1.0000"));
   EXPECT_THAT(weft.errors(), testing::ContainsRegex("20/20  loss [0-9.]+  [0-9]+ samples/s  0:00 left"));
   EXPECT_THAT(read_file(out + "/plan.pbtxt"), HasSubstr("role: SERVER"));
-  EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 4);
+  EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 5);
 
   Weft again({"train", out + "/job.pbtxt", "--data", scratch / "", "--out", scratch / "again"});
   ASSERT_EQ(again.wait(), 0) << again.errors();
@@ -157,47 +157,46 @@ class Failure : public Command {
  protected:
   void SetUp() override {
     ASSERT_TRUE(eventually([&] { return !read_file(out + "/metrics.jsonl").empty(); })) << weft.errors();
-    for (const auto& entry : fs::directory_iterator("/proc")) {
-      std::string command = read_file(entry.path() / "cmdline");
-      std::ranges::replace(command, '\0', ' ');
-      if (command.ends_with(fmt::format(" --child-of {} ", weft.pid()))) {
-        // "weft worker --rank 1 ..."
-        children[command.substr(5, 7) + command[19]] = std::stoi(entry.path().filename());
-      }
-    }
+    children = weft.children();
     ASSERT_EQ(children.size(), 3);
   }
 
-  void expect_end(const std::string& message) {
+  // The run goes on, and when it is stopped it has the weights of one that nothing happened to.
+  void expect_recovery(const std::string& message) {
+    ASSERT_TRUE(eventually([&] {
+      const std::string errors = weft.errors();
+      return errors.find(message) != std::string::npos &&
+             errors.find("samples/s", errors.find("recovering")) != std::string::npos;
+    })) << weft.errors();
+    kill(weft.pid(), SIGINT);
     EXPECT_EQ(weft.wait(), 1);
-    EXPECT_THAT(weft.errors(), HasSubstr(message));
     for (const auto& [name, pid] : children) EXPECT_FALSE(fs::exists(fmt::format("/proc/{}", pid))) << name;
     EXPECT_FALSE(fs::exists(out + "/model.safetensors.partial"));
+    const std::string end = fmt::format("steps: {}", std::ranges::count(read_file(out + "/metrics.jsonl"), '\n'));
+    EXPECT_LT(update_error(train_on_threads(job, {"steps: 0"}).weights, train_on_threads(job, {end}).weights,
+                           train_on_threads(job, {end}, make_cpu_device, out).weights),
+              kSmoothTolerance);
   }
 
-  Weft weft{
-      train_with({"--processes", "--set", "steps: 1000000000 cluster { workers: 2 servers: 1 timeout_seconds: 2 }"})};
+  Weft weft{train_with(
+      {"--processes", "--set",
+       "steps: 1000000000 cluster { workers: 2 servers: 1 timeout_seconds: 2 } checkpoint { every_seconds: 0.05 }"})};
   std::map<std::string, int> children;
 };
 
-TEST_F(Failure, AKilledWorkerIsNamed) {
+TEST_F(Failure, AKilledWorkerIsNamedAndTheRunGoesOn) {
   kill(children.at("worker 1"), SIGKILL);
-  expect_end(fmt::format("worker 1 (process {}) was killed by signal 9", children.at("worker 1")));
+  expect_recovery(fmt::format("worker 1 (process {}) was killed by signal 9", children.at("worker 1")));
 }
 
-TEST_F(Failure, AKilledServerIsNamed) {
-  kill(children.at("server 0"), SIGTERM);
-  expect_end(fmt::format("server 0 (process {}) was killed by signal 15", children.at("server 0")));
+TEST_F(Failure, AKilledServerIsNamedAndTheRunGoesOn) {
+  kill(children.at("server 0"), SIGKILL);
+  expect_recovery(fmt::format("server 0 (process {}) was killed by signal 9", children.at("server 0")));
 }
 
-TEST_F(Failure, AFrozenWorkerIsNamed) {
+TEST_F(Failure, AFrozenWorkerIsNamedAndTheRunGoesOn) {
   kill(children.at("worker 0"), SIGSTOP);
-  expect_end("worker 0 was silent for 2 s");
-}
-
-TEST_F(Failure, AnInterruptStopsEverything) {
-  kill(weft.pid(), SIGINT);
-  expect_end("interrupted");
+  expect_recovery("worker 0 was silent for 2 s");
 }
 
 TEST_F(Failure, ChildrenDieWithAKilledParent) {

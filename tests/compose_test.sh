@@ -87,6 +87,29 @@ expect "and still has the job" "$weft" fetch "$id" --out "$work/outside"
 expect "which matches single-node mode" matches_single_node "$work/outside" 3
 expect "the nodes come back to it" "$weft" submit "$WEFT_DATA/net.pbtxt" --workers 3 --servers 1 --wait
 
+# Each kill waits for the job to have moved on from the last.
+long=("$WEFT_DATA/net.pbtxt" --set 'steps: 12000 updater { learning_rate: 0.001 } checkpoint { every_seconds: 0.2 }')
+id=$("$weft" submit "${long[@]}")
+step_now() { "$weft" status "$id" --json | grep -o '"state":"running","step":[0-9]*' | grep -o '[0-9]*$'; }
+moves_on() {
+  local mark=$((${step:-0} + 400))
+  for _ in {1..600}; do
+    step=$(step_now) && ((step > mark)) && return
+    sleep 0.05
+  done
+  return 1
+}
+for victim in worker server coordinator; do
+  expect "the job runs before the $victim is killed" moves_on
+  docker kill "$(docker compose ps --quiet "$victim" | head -n 1)" >/dev/null
+done
+expect "the coordinator comes back" docker compose start coordinator
+expect "and the job ends" "$weft" logs "$id" --follow >"$work/log"
+expect "on the two workers that are left" grep -q 'from step .* on worker 0 ([^)]*), worker 1 ([^)]*)$' "$work/log"
+expect "and can be fetched" "$weft" fetch "$id" --out "$work/broken"
+"$weft" train "${long[@]}" --out "$work/unbroken" >/dev/null
+expect "and matches the unbroken run" python3 tests/same_model.py "$WEFT_DATA/start.safetensors" "$work"/{un,}broken/model.safetensors
+
 "$weft" keygen "$work/other.secret"
 "$weft" status --secret-file "$work/other.secret" 2>"$work/stranger" || true
 expect "a stranger is told why it is refused" grep -q "its cluster secret is not the one" "$work/stranger"

@@ -1,4 +1,6 @@
 #include <gtest/gtest.h>
+#include <csignal>
+#include <thread>
 
 #include <atomic>
 
@@ -21,6 +23,7 @@ void note(size_t bytes) {
 
 }  // namespace
 
+#ifndef WEFT_SANITIZED  // the sanitizers bring their own
 // These stand in front of the C library's, for the whole test program and every library in it.
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 extern "C" {
@@ -43,6 +46,7 @@ int posix_memalign(void** memory, size_t alignment, size_t bytes) noexcept {
 }
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+#endif
 
 namespace weft::test {
 namespace {
@@ -75,6 +79,39 @@ TEST(Memory, ASteadyStepAllocatesNoTensors) {
     EXPECT_GT(few, 0);
     EXPECT_EQ(allocations_in("steps: 40"), few) << cluster;
   }
+}
+
+TEST(Memory, APipelineNeedsNoMoreForMoreMicroBatches) {
+  const Scratch scratch;
+  const std::string job = scratch.write("job.pbtxt", R"(steps: 1 data { train { random { shape: 64 classes: 64 } } }
+      net { layer { dense { units: 2048 } workers: 0 } layer { tanh {} } layer { dense { units: 64 } workers: 1 }
+            layer { softmax_loss {} } } updater { sgd {} })");
+  const auto budgets = [&](int count) {
+    const std::string setting =
+        fmt::format("batch_size: {} cluster {{ workers: 2 micro_batches: {} }}", 64 * count, count);
+    return PlannedJob({.job = job, .settings = {setting}}).planning.budgets;
+  };
+  for (const int worker : {0, 1}) EXPECT_LE(budgets(64)[worker].temporary_bytes, budgets(8)[worker].temporary_bytes);
+}
+
+TEST(Memory, IsFlatOverThousandsOfStepsAndWhileAReceiverIsPaused) {
+  const Scratch scratch;
+  const Weft weft({"train", in_source("examples/hybrid.pbtxt"), "--processes", "--out", scratch / "run", "--set",
+                   "steps: 1000000000 checkpoint { every_steps: 100 }"});
+  const auto await_step = [&](int64_t step) {
+    ASSERT_TRUE(eventually([&] { return std::ranges::count(read_file(scratch / "run/metrics.jsonl"), '\n') >= step; }));
+  };
+  await_step(300);
+  std::map<std::string, int> processes = weft.children();
+  ASSERT_EQ(processes.size(), 5);
+  processes["coordinator"] = weft.pid();
+  std::map<int, int64_t> before;
+  for (const auto& [name, pid] : processes) before[pid] = kilobytes_of(pid, "RssAnon");
+  await_step(1500);
+  kill(processes.at("worker 2"), SIGSTOP);
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  // A tensor a step would be tens of megabytes.
+  for (const auto& [name, pid] : processes) EXPECT_LT(kilobytes_of(pid, "RssAnon"), before[pid] + 2048) << name;
 }
 
 TEST(Memory, TemporariesThatLiveTogetherNeverOverlapAndOthersShare) {

@@ -68,6 +68,8 @@ class Relay {
   std::jthread thread_;
 };
 
+void ignore(const wire::Envelope& /*envelope*/, const Payload& /*payload*/) {}
+
 class Wire : public testing::Test {
  protected:
   Wire() { write_new_secret(scratch / "secret"); }
@@ -77,7 +79,7 @@ class Wire : public testing::Test {
     Inbox<Payload> arrivals;
     const auto receiver = open(secret(), receiver_plain,
                                [&](const wire::Envelope&, Payload payload) { arrivals.push(std::move(payload)); });
-    const auto sender = open(secret(), sender_plain, nullptr);
+    const auto sender = open(secret(), sender_plain, ignore);
     const std::vector<std::string> parts = absl::StrSplit(receiver->address(), '#');
     Relay secure(parts[0].substr(parts[0].rfind(':') + 1));
     Relay plain(receiver_plain ? parts[2] : "0");
@@ -113,7 +115,7 @@ TEST_F(Wire, TensorsAreEncryptedUnlessBothEndsSayOtherwise) {
 TEST_F(Wire, TensorsGoThroughSharedMemoryOnlyIfThereIsAny) {
   EXPECT_LT(send(false, false, std::nullopt).size(), 2000);
   // Another host's beacon names no segment here, or one with another token.
-  const auto neighbour = open(secret(), false, nullptr);
+  const auto neighbour = open(secret(), false, ignore);
   const std::string own = std::vector<std::string>(absl::StrSplit(neighbour->address(), '#'))[1];
   for (const std::string& beacon : {std::string("2000000000.1"), own.substr(0, own.find('.')) + ".1"}) {
     EXPECT_GT(send(false, false, beacon).size(), tensor.size());
@@ -149,12 +151,12 @@ TEST_F(Wire, TheUnencryptedSocketStillNeedsTheSecret) {
   };
   Secret guessed = secret();
   guessed.plain_password[0] ^= 1;
-  const auto stranger = open(guessed, true, nullptr);
+  const auto stranger = open(guessed, true, ignore);
   send_from(*stranger, 1);
   // The end of an ERROR command with the status 400. libzmq 4.3.5 garbles its first letter.
   ASSERT_TRUE(eventually([&] { return relay.seen().find("RROR\003400") != std::string::npos; }))
       << testing::PrintToString(relay.seen());
-  const auto member = open(secret(), true, nullptr);
+  const auto member = open(secret(), true, ignore);
   send_from(*member, 2);
   EXPECT_EQ(senders.pop(), 2);
 }

@@ -29,3 +29,14 @@ for flag in "" --plain-tensors; do
   expect "to the model of one host, bit for bit" cmp alone/model.safetensors spread/model.safetensors
   expect "and a stranger is told why it cannot join" grep -q "its cluster secret is not the one in other.secret" stranger
 done
+
+# 10 MB at 1 MB/s.
+cat >slow.pbtxt <<'END'
+batch_size: 10 steps: 0 updater { sgd {} } cluster { workers: 2 timeout_seconds: 2 }
+data { train { random { shape: 250000 classes: 2 samples: 10 } } test { random { shape: 250000 classes: 2 samples: 10 } } }
+net { layer { tanh {} workers: 0 } layer { softmax_loss {} workers: 1 } }
+END
+expect "a tensor that takes five timeouts to cross arrives" "$root/scripts/two_hosts.sh" 8mbit \
+  "$weft_there train slow.pbtxt --out slow --listen 0.0.0.0:7070 2>slow.log" "$weft_there worker --join 10.77.0.1:7070" \
+  >/dev/null 2>errors
+expect "at the first attempt" test "$(grep -c ^Training slow.log)" = 1

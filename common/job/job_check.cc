@@ -58,6 +58,9 @@ void check_job(const proto::Job& job) {
   require_field(job, "updater", "the job", "{ learning_rate: 0.01 sgd {} }");
   check_updater(job.updater());
   check_cluster(job.cluster());
+  check_number(job.checkpoint(), "every_steps", 1, 1e15);
+  check_number(job.checkpoint(), "every_seconds", 0);
+  check_number(job.checkpoint(), "keep", 1);
 
   if (job.has_init()) require_field(job.init(), "file", "init", R"("model.safetensors")");
   for (const auto& rename : job.init().rename()) {

@@ -90,6 +90,14 @@ void Node::leave() {
   receive(order, {});
 }
 
+void Node::retire() {
+  std::unique_lock lock(mutex_);
+  const bool can_wait = channels_ && !self_.retiring();
+  self_.set_retiring(true);
+  lock.unlock();
+  can_wait ? announce(false) : leave();
+}
+
 Node::Order Node::take_part(const wire::Assignment& assignment, Channels& channels) {
   const int coordinator = coordinator_number(assignment.plan());
   log_(fmt::format("{} of {}", channels.name_of(assignment.node()), assignment.job().name()));
@@ -99,8 +107,20 @@ Node::Order Node::take_part(const wire::Assignment& assignment, Channels& channe
     const std::unique_ptr<Role> role = duties_.make_role(assignment, channels);
     outcome.mutable_ready();
     channels.tell(coordinator, outcome);
-    if (Order next = orders_.pop(); !next.envelope.has_start()) return next;
-    role->run();
+    int64_t step = -1;
+    for (bool last = false; !last;) {
+      Order next = orders_.pop();
+      if (next.envelope.has_start()) {
+        role->start(next.envelope.start());
+        step = next.envelope.start().step();
+        continue;
+      }
+      if (!next.envelope.has_order()) return next;
+      const wire::Order& order = next.envelope.order();
+      if (std::exchange(step, order.end()) != order.begin()) throw LinkError("an order from the coordinator was lost");
+      role->obey(order);
+      last = order.last();
+    }
     outcome.mutable_done()->mutable_bytes_sent()->Assign(channels.bytes_sent().begin(), channels.bytes_sent().end());
   } catch (const std::exception& error) {
     *outcome.mutable_failure() = to_failure(error);
@@ -129,6 +149,10 @@ void Node::receive(wire::Envelope envelope, Payload payload) {
   const std::scoped_lock lock(mutex_);
   const bool for_this_job = channels_ && envelope.generation() == channels_->generation();
   if (for_this_job) channels_->deliver(envelope, std::move(payload));
+  if (envelope.has_broken()) {
+    if (channels_) channels_->lose(envelope.broken());
+    if (envelope.broken() == coordinator_address_) self_.set_breaks(self_.breaks() + 1);
+  }
   if (envelope.has_roll_call()) {
     coordinator_silence_.reset();
     if (for_this_job) job_silence_.reset();
@@ -140,7 +164,7 @@ void Node::receive(wire::Envelope envelope, Payload payload) {
   if (assigned || envelope.has_leave() || (envelope.has_end() && for_this_job)) end_job("the job was stopped");
   if (assigned) {
     begin_job(std::move(envelope));
-  } else if (envelope.has_leave() || (envelope.has_start() && for_this_job)) {
+  } else if (envelope.has_leave() || ((envelope.has_start() || envelope.has_order()) && for_this_job)) {
     orders_.push({std::move(envelope)});
   }
 }
@@ -158,7 +182,9 @@ void Node::begin_job(wire::Envelope envelope) {
 void Node::end_job(const std::string& reason) {
   if (!channels_) return;
   std::exchange(channels_, nullptr)->abort(reason);
-  orders_.push({});
+  Order order;
+  if (self_.retiring()) order.envelope.mutable_leave();
+  orders_.push(order);
 }
 
 void Node::beat() {

@@ -14,7 +14,8 @@ namespace weft {
 class Role {
  public:
   virtual ~Role() = default;
-  virtual void run() = 0;
+  virtual void start(const wire::Start& start) = 0;
+  virtual void obey(const wire::Order& order) = 0;
 };
 
 // What makes a node a worker or a server.
@@ -39,6 +40,8 @@ class Node {
   void serve();
   // Makes serve() return. From any thread.
   void leave();
+  // The same, once its job has saved its state and let it go. A second call does not wait for that.
+  void retire();
 
  private:
   // An order from the coordinator and, for an assignment, the job's channels.

@@ -40,6 +40,12 @@ Shard::Shard(const plan::Plan& plan, int node, Arena& arena, const std::map<int,
   }
 }
 
+std::vector<Tensor> Shard::Holding::all() const {
+  std::vector<Tensor> tensors = state;
+  tensors.insert(tensors.begin(), value);
+  return tensors;
+}
+
 std::vector<int> Shard::other_users(int bucket) const {
   const auto& all = plan_.buckets(bucket).users();
   std::vector<int> users(all.begin(), all.end());
@@ -81,15 +87,17 @@ size_t Shard::largest_chunk_bytes() const {
   return bytes;
 }
 
-void Shard::load(Machine& machine) const {
+void Shard::load(Machine& machine, const wire::Start& start) const {
   const Memory buffer = machine.device().allocate_staging(largest_chunk_bytes());
   for (const int chunk : order_) {
     const Tensor& value = by_chunk_.at(chunk).value;
-    if (plan_.sends_initial_weights()) {
+    if (start.sends_weights()) {
       Channels::Inlet& inlet = machine.channels().inlet(stored_edge(chunk));
-      machine.device().upload(value, machine.channels().receive(inlet, 0, value.bytes()));
-      machine.device().synchronize();
-      machine.channels().release(inlet);
+      for (const Tensor& tensor : start.sends_state() ? by_chunk_.at(chunk).all() : std::vector{value}) {
+        machine.device().upload(tensor, machine.channels().receive(inlet, start.step(), tensor.bytes()));
+        machine.device().synchronize();
+        machine.channels().release(inlet);
+      }
       continue;
     }
     const std::span drawn(reinterpret_cast<float*>(buffer.get()), value.count());
@@ -115,9 +123,7 @@ void Shard::end_step(Device& device, int64_t step) {
   int last = 0;
   const Memory buffer = device.allocate_staging(largest_chunk_bytes());
   for (const auto& [chunk, holding] : by_chunk_) {
-    std::vector<Tensor> tensors = holding.state;
-    tensors.push_back(holding.value);
-    for (const Tensor& tensor : tensors) {
+    for (const Tensor& tensor : holding.all()) {
       device.download(buffer.get(), tensor);
       device.synchronize();
       for_each_stretch(plan_, plan_.chunks(chunk), [&](int parameter, int64_t /*first*/, Range place) {
@@ -132,14 +138,13 @@ void Shard::end_step(Device& device, int64_t step) {
 }
 
 void Shard::save(Machine& machine, int64_t step) const {
-  const Memory buffer = machine.device().allocate_staging(largest_chunk_bytes());
   for (const int chunk : order_) {
-    const Tensor& value = by_chunk_.at(chunk).value;
-    machine.device().download(buffer.get(), value);
-    machine.device().synchronize();
     Channels::Outlet& outlet = machine.channels().outlet(stored_edge(chunk));
-    machine.channels().send(outlet, step, {{buffer.get(), value.bytes()}, buffer});
-    machine.channels().reclaim(outlet);
+    for (const Tensor& tensor : by_chunk_.at(chunk).all()) {
+      // One buffer serves every chunk.
+      machine.channels().send(outlet, step, machine.payload_of(tensor, stored_edge(0)));
+      machine.channels().reclaim(outlet);
+    }
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "common/params/row_parcel.h"
 #include "common/program/program.h"
+#include "proto/wire.pb.h"
 
 namespace weft {
 
@@ -22,13 +23,13 @@ class Shard {
 
   // Opens the edges to the coordinator, which load and save need.
   void connect(Channels& channels) const;
-  // Sets the starting values: the coordinator's if it has any, or else random ones.
-  void load(Machine& machine) const;
+  // Sets the starting values and state: the coordinator's if it has any.
+  void load(Machine& machine, const wire::Start& start) const;
   // Around each run of a script that updates. The second waits for the device, and throws a RunError that names the
   // parameter if an update has made one NaN or infinite.
   void begin_step(Device& device, int64_t step);
   void end_step(Device& device, int64_t step);
-  // Sends every value to the coordinator, through one buffer.
+  // Sends each chunk's value and then its state to the coordinator, one tensor at a time.
   void save(Machine& machine, int64_t step) const;
 
  private:
@@ -37,6 +38,9 @@ class Shard {
   struct Holding {
     Tensor value;
     std::vector<Tensor> state;
+
+    // The value first.
+    std::vector<Tensor> all() const;
   };
 
   std::vector<int> other_users(int bucket) const;

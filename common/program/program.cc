@@ -35,14 +35,9 @@ std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) 
 
 Action compile_send(const Transfer& transfer, Machine& machine) {
   Channels::Outlet& outlet = machine.channels().outlet(transfer.edge);
-  const size_t bytes = transfer.tensor.bytes();
-  const Memory staging = machine.device().shares_host_memory() ? nullptr : machine.staging(transfer.edge, bytes);
-  return [&machine, &outlet, transfer, bytes, staging](int64_t step) {
-    if (staging) machine.device().download(staging.get(), transfer.tensor);
-    machine.device().synchronize();
+  return [&machine, &outlet, transfer](int64_t step) {
     machine.channels().send(outlet, step + (transfer.for_next_step ? 1 : 0),
-                            staging ? Payload{{staging.get(), bytes}, staging}
-                                    : Payload{{transfer.tensor.data<std::byte>(), bytes}, machine.arena().memory()});
+                            machine.payload_of(transfer.tensor, transfer.edge));
   };
 }
 
@@ -105,13 +100,20 @@ class Cloakroom {
 
 }  // namespace
 
-Memory Machine::staging(const Edge& edge, size_t bytes) {
-  auto& [memory, capacity] = staging_[edge];
-  if (bytes > capacity) {
-    memory = device_->allocate_staging(bytes);
-    capacity = bytes;
+Payload Machine::payload_of(const Tensor& tensor, const Edge& edge) {
+  if (device_->shares_host_memory()) {
+    device_->synchronize();
+    const Memory& lender = tensor.storage()->lender;
+    return {{tensor.data<std::byte>(), tensor.bytes()}, lender ? lender : arena_.memory()};
   }
-  return memory;
+  auto& [memory, capacity] = staging_[edge];
+  if (tensor.bytes() > capacity) {
+    memory = device_->allocate_staging(tensor.bytes());
+    capacity = tensor.bytes();
+  }
+  device_->download(memory.get(), tensor);
+  device_->synchronize();
+  return {{memory.get(), tensor.bytes()}, memory};
 }
 
 Program::Program(Script script, Machine& machine, Cache cache) {

@@ -21,8 +21,8 @@ class Machine {
   // Once, after every program has been built and before any runs.
   void allocate() { arena_.allocate(*device_); }
 
-  // Host memory from which a device with its own memory sends on this edge.
-  Memory staging(const Edge& edge, size_t bytes);
+  // Waits for the tensor, and gives its bytes. A device with its own memory copies them to a buffer for this edge.
+  Payload payload_of(const Tensor& tensor, const Edge& edge);
 
  private:
   std::unique_ptr<Device> device_;

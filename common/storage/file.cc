@@ -2,6 +2,7 @@
 
 #include <absl/strings/strip.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -12,6 +13,17 @@
 #include "common/text.h"
 
 namespace weft {
+
+void Bytes::forget(size_t offset, size_t bytes) const {
+  // A page fault maps its neighbours too, and so some that were forgotten before.
+  const size_t behind = std::min(offset, size_t{2} << 20);
+  offset -= behind;
+  bytes += behind;
+  if (offset >= view.size()) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(&view[offset]) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(&view[offset]) - into_page, std::min(bytes, view.size() - offset) + into_page,
+          MADV_DONTNEED);
+}
 
 Bytes map_file(const std::filesystem::path& path) {
   std::error_code error;
@@ -57,6 +69,18 @@ void sync_folder(const std::filesystem::path& folder) {
   close(descriptor);
 }
 
+// For writing, since network file systems lock nothing else.
+PathLock::PathLock(const std::filesystem::path& path, const std::string& if_taken)
+    : descriptor_(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)) {
+  if (descriptor_ < 0) throw InputError("cannot write {}: {}", path.string(), describe_errno(errno));
+  // A file system that has no locks should not stop the work.
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  close(descriptor_);
+  throw InputError("{}", if_taken);
+}
+
+PathLock::~PathLock() { close(descriptor_); }
+
 OutputFile::OutputFile(std::filesystem::path path, int flags, unsigned permissions)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | flags, permissions)) {
   check(descriptor_ >= 0);
@@ -90,6 +114,11 @@ void OutputFile::write_at(int64_t offset, std::span<const std::byte> bytes) {
 void OutputFile::append(std::string_view text) {
   write_at(appended_, std::as_bytes(std::span(text)));
   appended_ += std::ssize(text);
+}
+
+void OutputFile::truncate(int64_t bytes) {
+  check(ftruncate(descriptor_, bytes) == 0);
+  appended_ = bytes;
 }
 
 void OutputFile::sync() const { check(fsync(descriptor_) == 0); }

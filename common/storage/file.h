@@ -13,6 +13,8 @@ struct Bytes {
   std::shared_ptr<const void> owner;
 
   std::string_view text() const { return {reinterpret_cast<const char*>(view.data()), view.size()}; }
+  // Only for a mapped file: takes a stretch that has been read out of the process's resident memory.
+  void forget(size_t offset, size_t bytes) const;
 };
 
 // Maps a user's file into memory, or throws an InputError that names it.
@@ -31,6 +33,20 @@ void replace_file(const std::filesystem::path& path, std::string_view contents);
 // A new name is durable only once its folder is.
 void sync_folder(const std::filesystem::path& folder);
 
+// Keeps other processes from locking the same file, which it creates if need be, until it is destroyed or this process
+// dies.
+class PathLock {
+ public:
+  // Throws an InputError, with the message `if_taken` if another holds it.
+  PathLock(const std::filesystem::path& path, const std::string& if_taken);
+  ~PathLock();
+  PathLock(const PathLock&) = delete;
+  PathLock& operator=(const PathLock&) = delete;
+
+ private:
+  int descriptor_;
+};
+
 // A new file, in which every failure to write is a RunError that names it.
 class OutputFile {
  public:
@@ -46,6 +62,8 @@ class OutputFile {
   void reserve(int64_t bytes);
   void write_at(int64_t offset, std::span<const std::byte> bytes);
   void append(std::string_view text);
+  // Cuts the file off here, where appending then goes on.
+  void truncate(int64_t bytes);
   void sync() const;
   // Makes the contents durable, then moves the file, so that `destination` is either whole or absent.
   void commit_as(const std::filesystem::path& destination);

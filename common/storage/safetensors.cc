@@ -32,33 +32,52 @@ Array parse_entry(const nlohmann::json& entry, const Bytes& body, const std::str
   return array;
 }
 
-}  // namespace
-
-std::map<std::string, Array> read_safetensors(const std::filesystem::path& path) {
+// Calls read(the header, the tensors' bytes).
+void parse(const std::filesystem::path& path, const std::function<void(const nlohmann::json&, const Bytes&)>& read) {
   const Bytes file = map_file(path);
   uint64_t length = 0;
   std::memcpy(&length, file.view.data(), std::min(kLengthBytes, file.view.size()));
   if (file.view.size() < kLengthBytes || length > file.view.size() - kLengthBytes) {
     throw InputError("{} is not a safetensors file, or it is cut short", path.string());
   }
-  const Bytes body{file.view.subspan(kLengthBytes + length), file.owner};
-  std::map<std::string, Array> tensors;
+  // The library copies and prints nested values by recursion.
+  const auto limit_depth = [&](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
+    if (depth > 8) throw InputError("{} is not a safetensors file: its header nests too deeply", path.string());
+    return true;
+  };
   try {
-    const auto header = nlohmann::json::parse(file.text().substr(kLengthBytes, length));
-    for (const auto& [name, entry] : header.items()) {
-      if (name != kMetadata) tensors[name] = parse_entry(entry, body, fmt::format("{} in {}", name, path.string()));
-    }
+    read(nlohmann::json::parse(file.text().substr(kLengthBytes, length), limit_depth),
+         {file.view.subspan(kLengthBytes + length), file.owner});
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} is not a safetensors file: {}", path.string(), error.what());
   }
+}
+
+}  // namespace
+
+std::map<std::string, Array> read_safetensors(const std::filesystem::path& path) {
+  std::map<std::string, Array> tensors;
+  parse(path, [&](const nlohmann::json& header, const Bytes& body) {
+    for (const auto& [name, entry] : header.items()) {
+      if (name != kMetadata) tensors[name] = parse_entry(entry, body, fmt::format("{} in {}", name, path.string()));
+    }
+  });
   return tensors;
 }
 
+Metadata read_safetensors_metadata(const std::filesystem::path& path) {
+  Metadata metadata;
+  parse(path, [&](const nlohmann::json& header, const Bytes&) { metadata = header.value(kMetadata, Metadata()); });
+  return metadata;
+}
+
 SafetensorsWriter::SafetensorsWriter(std::filesystem::path path,
-                                     const std::vector<std::pair<std::string, Shape>>& tensors)
+                                     const std::vector<std::pair<std::string, Shape>>& tensors, Metadata metadata)
     : path_(std::move(path)), partial_path_(path_.string() + ".partial"), file_(partial_path_) {
   // Hugging Face's loaders insist on "format".
-  nlohmann::json header{{kMetadata, {{"format", "pt"}, {"weft_format_version", "1"}}}};
+  metadata.insert({{"format", "pt"}, {"weft_format_version", "1"}});
+  nlohmann::json header;
+  header[kMetadata] = metadata;
   int64_t size = 0;
   for (const auto& [name, shape] : tensors) {
     offsets_.push_back(size);
@@ -87,7 +106,5 @@ SafetensorsWriter::~SafetensorsWriter() {
 void SafetensorsWriter::write(size_t tensor, int64_t first, std::span<const float> values) {
   file_.write_at(offsets_.at(tensor) + first * int64_t{sizeof(float)}, std::as_bytes(values));
 }
-
-void SafetensorsWriter::commit() { file_.commit_as(path_); }
 
 }  // namespace weft

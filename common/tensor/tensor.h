@@ -16,6 +16,8 @@ struct Storage {
   // A temporary is written once in a step, and its memory is reused after its last reader.
   bool temporary = true;
   std::byte* address = nullptr;
+  // Set while the address lies outside the arena.
+  std::shared_ptr<std::byte> lender;
 };
 
 // A strided view of a Storage. Copies share it. A default-constructed tensor stands for "none".

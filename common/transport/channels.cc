@@ -99,8 +99,8 @@ void Channels::accept(const wire::Envelope& envelope, Payload payload) {
   } else if (envelope.has_credit() && outlet != outlets_.end() && slot.sequence() == outlet->second.released) {
     ++outlet->second.released;
   } else if (!abort_reason_) {
-    abort_reason_ = fmt::format("{} got a message from node {} that is out of order or not in the plan",
-                                peers_[self_].name, envelope.from());
+    abort_reason_.emplace(fmt::format("{} got a message from node {} that is out of order or not in the plan",
+                                      peers_[self_].name, envelope.from()));
   }
   if (awaited_ == edge || abort_reason_) changed_.notify_one();
 }
@@ -122,13 +122,23 @@ void Channels::beat() {
 
 void Channels::abort(const std::string& reason) {
   const std::scoped_lock lock(mutex_);
-  if (!abort_reason_) abort_reason_ = reason;
+  if (!abort_reason_) abort_reason_.emplace(reason);
   changed_.notify_one();
+}
+
+void Channels::lose(const std::string& address) {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [peer, silence] : neighbours_) {
+    if (peers_[peer].address != address || abort_reason_) continue;
+    abort_reason_.emplace(fmt::format("the connection from {} to {} broke", peers_[self_].name, peers_[peer].name),
+                          peer);
+    changed_.notify_one();
+  }
 }
 
 void Channels::throw_if_aborted() {
   const std::scoped_lock lock(mutex_);
-  if (abort_reason_) throw RunError("{}", *abort_reason_);
+  if (abort_reason_) throw LinkError(*abort_reason_);
 }
 
 template <class Ready>
@@ -141,9 +151,10 @@ void Channels::wait(std::unique_lock<std::mutex>& lock, const Edge& edge, const 
   changed_.wait(lock, [&] { return ready() || abort_reason_ || silence.exceeds(timeout_seconds_); });
   awaited_.reset();
   if (ready()) return;
-  if (abort_reason_) throw RunError("{}", *abort_reason_);
-  throw RunError("{} was silent for {} s while {} waited {} {}", peers_[edge.peer].name, timeout_seconds_,
-                 peers_[self_].name, awaited, describe_cargo(edge));
+  if (abort_reason_) throw LinkError(*abort_reason_);
+  throw LinkError(fmt::format("{} was silent for {} s while {} waited {} {}", peers_[edge.peer].name, timeout_seconds_,
+                              peers_[self_].name, awaited, describe_cargo(edge)),
+                  edge.peer);
 }
 
 }  // namespace weft

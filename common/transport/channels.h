@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "common/error.h"
 #include "common/transport/edge.h"
 #include "common/transport/heartbeat.h"
 #include "common/transport/port.h"
@@ -16,7 +17,7 @@ namespace weft {
 //
 // An edge has one credit. Sending spends it, and it comes back when the receiver releases the tensor. So a sender
 // can never run ahead of its receiver, and a returned credit also says that the sender's buffer is free again.
-// Every wait ends in a RunError that names the peer if its heartbeat stops, or when the job is aborted.
+// Every wait ends in a LinkError that names the peer if its heartbeat stops, or when the job is aborted.
 //
 // One thread opens edges, sends and waits. Any thread may call deliver, beat and abort.
 class Channels {
@@ -65,6 +66,8 @@ class Channels {
   void beat();
   // Ends every wait, now and later. The first reason stands.
   void abort(const std::string& reason);
+  // Aborts if an edge leads to this address, whose connection has broken.
+  void lose(const std::string& address);
   void throw_if_aborted();
 
   uint64_t generation() const { return generation_; }
@@ -92,7 +95,7 @@ class Channels {
   std::map<int, Silence> neighbours_;
   // Only news on this edge wakes the waiting thread.
   std::optional<Edge> awaited_;
-  std::optional<std::string> abort_reason_;
+  std::optional<LinkError> abort_reason_;
 };
 
 }  // namespace weft

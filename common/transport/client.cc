@@ -116,11 +116,17 @@ wire::Failure to_failure(const std::exception& error) {
   wire::Failure failure;
   failure.set_message(error.what());
   failure.set_bad_input(dynamic_cast<const InputError*>(&error) != nullptr);
+  if (const auto* lost = dynamic_cast<const LinkError*>(&error)) {
+    failure.set_lost(true);
+    if (const std::optional<int> suspect = lost->suspect()) failure.set_suspect(*suspect);
+  }
   return failure;
 }
 
 void throw_failure(const wire::Failure& failure) {
   if (failure.bad_input()) throw InputError("{}", failure.message());
+  if (failure.lost())
+    throw LinkError(failure.message(), failure.has_suspect() ? std::optional(failure.suspect()) : std::nullopt);
   throw RunError("{}", failure.message());
 }
 

@@ -43,7 +43,7 @@ class Port {
 // An address without what only ports need: "10.0.0.5:40123".
 std::string describe_address(const std::string& address);
 
-// Called on some other thread. It must neither wait nor send.
+// Also told of broken connections. Called on some other thread. It must neither wait nor send.
 using Receiver = std::function<void(wire::Envelope, Payload)>;
 
 class Network {

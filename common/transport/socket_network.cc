@@ -56,19 +56,23 @@ Payload adopt(std::span<zmq::message_t> frames) {
   return {{whole->data<std::byte>(), bytes}, whole};
 }
 
-// A bound socket whose messages are handled on the event loop.
+zmq::socket_t bound(zmq::socket_t socket, const std::string& endpoint) {
+  try {
+    socket.bind(endpoint);
+  } catch (const zmq::error_t& error) {
+    throw RunError("cannot listen on {}: {}", describe_address(endpoint), error.what());
+  }
+  return socket;
+}
+
+// A socket whose messages are handled on the event loop.
 class Listener {
  public:
-  Listener(asio::io_context& loop, zmq::socket_t socket, const std::string& endpoint,
-           std::function<void(Frames&)> handle)
-      : socket_(std::move(socket)), signal_(loop), handle_(std::move(handle)) {
-    try {
-      socket_.bind(endpoint);
-    } catch (const zmq::error_t& error) {
-      throw RunError("cannot listen on {}: {}", describe_address(endpoint), error.what());
-    }
-    signal_.assign(socket_.get(zmq::sockopt::fd));
-    asio::post(loop, [this] { listen(); });
+  Listener(asio::io_context& loop, zmq::socket_t socket, std::function<void(Frames&)> handle)
+      : socket_(std::move(socket)), signal_(loop, socket_.get(zmq::sockopt::fd)), handle_(std::move(handle)) {
+    asio::post(loop, [this, life = std::weak_ptr(life_)] {
+      if (!life.expired()) listen();
+    });
   }
 
   ~Listener() { signal_.release(); }
@@ -91,14 +95,36 @@ class Listener {
  private:
   void listen() {
     drain();
-    signal_.async_wait(asio::posix::descriptor_base::wait_read, [this](boost::system::error_code error) {
-      if (!error) listen();
-    });
+    signal_.async_wait(asio::posix::descriptor_base::wait_read,
+                       [this, life = std::weak_ptr(life_)](boost::system::error_code error) {
+                         if (!error && !life.expired()) listen();
+                       });
   }
 
   zmq::socket_t socket_;
   asio::posix::stream_descriptor signal_;
   std::function<void(Frames&)> handle_;
+  // A handler may be queued already when this is destroyed.
+  std::shared_ptr<void> life_ = std::make_shared<bool>();
+};
+
+// A DEALER that says when its connection breaks or is refused. ZeroMQ dials again by itself, but what was in flight is
+// gone.
+struct Outbox {
+  Outbox(asio::io_context& loop, zmq::context_t& context, const std::function<void()>& on_break)
+      : socket(make_socket(context, zmq::socket_type::dealer)) {
+    const std::string name = fmt::format("inproc://monitor-{}", random_token());
+    zmq::socket_t events = make_socket(context, zmq::socket_type::pair);
+    zmq_socket_monitor(socket.handle(), name.c_str(), ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED);
+    events.connect(name);
+    monitor.emplace(loop, std::move(events), [on_break](Frames&) { on_break(); });
+  }
+
+  // The monitor would otherwise block ZeroMQ's thread on an event that nobody reads.
+  ~Outbox() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
+
+  zmq::socket_t socket;
+  std::optional<Listener> monitor;
 };
 
 // Receives on one ROUTER, and sends on two DEALERs for each peer: one for tensors and one for the rest.
@@ -110,13 +136,13 @@ class SocketPort final : public Port {
     zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
     if (tcp_) {
       // Before anything listens: with no handler, CURVE admits anyone who knows the listener's public key.
-      gatekeeper_.emplace(loop_, make_socket(context_, zmq::socket_type::rep), "inproc://zeromq.zap.01",
+      gatekeeper_.emplace(loop_, bound(make_socket(context_, zmq::socket_type::rep), "inproc://zeromq.zap.01"),
                           [this](Frames& request) { admit_or_refuse(request); });
       router.set(zmq::sockopt::zap_domain, "weft");
       router.set(zmq::sockopt::curve_server, true);
       router.set(zmq::sockopt::curve_secretkey, tcp_->secret.listener.secret_key);
     }
-    inbox_.emplace(loop_, std::move(router), endpoint, [this](Frames& frames) { receive(frames, false); });
+    inbox_.emplace(loop_, bound(std::move(router), endpoint), [this](Frames& frames) { receive(frames, false); });
     if (tcp_ && tcp_->plain_tensors) listen_for_plain_tensors();
     address_ = fmt::format("{}#{}#{}", tcp_ ? advertised_endpoint() : endpoint, shared_.beacon(),
                            plain_inbox_ ? plain_inbox_->port() : "");
@@ -134,7 +160,7 @@ class SocketPort final : public Port {
     asio::post(loop_, [this] {
       // Time for a last word, such as a node's goodbye, to cross a network.
       constexpr int kLingerMilliseconds = 500;
-      for (auto& [key, socket] : outboxes_) socket.set(zmq::sockopt::linger, tcp_ ? kLingerMilliseconds : 0);
+      for (auto& [key, outbox] : outboxes_) outbox.socket.set(zmq::sockopt::linger, tcp_ ? kLingerMilliseconds : 0);
       loop_.stop();
     });
   }
@@ -169,7 +195,7 @@ class SocketPort final : public Port {
     zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
     router.set(zmq::sockopt::zap_domain, "weft");
     router.set(zmq::sockopt::plain_server, 1);
-    plain_inbox_.emplace(loop_, std::move(router), Endpoint{tcp_->listen.resolve(), 0}.address(),
+    plain_inbox_.emplace(loop_, bound(std::move(router), Endpoint{tcp_->listen.resolve(), 0}.address()),
                          [this](Frames& frames) { receive(frames, true); });
   }
 
@@ -198,7 +224,7 @@ class SocketPort final : public Port {
   // The frames are the connection's identity, the envelope, and any payload.
   void receive(Frames& frames, bool unencrypted) {
     wire::Envelope envelope;
-    if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view())) return;
+    if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view()) || envelope.has_broken()) return;
     if (unencrypted && (!envelope.has_tensor() || envelope.has_shared())) return;
     if (envelope.has_request()) envelope.mutable_request()->set_route(kRouteMark + frames[0].to_string());
     Payload payload = envelope.has_shared() ? shared_.get(envelope.shared()) : adopt(std::span(frames).subspan(2));
@@ -213,14 +239,15 @@ class SocketPort final : public Port {
 
   void dial_and_send(const std::string& address, const std::string& header, const Payload& payload) {
     std::span<const std::byte> rest = payload.bytes;
-    zmq::socket_t& socket = outboxes_[{address, !rest.empty()}];
+    const std::pair key(address, !rest.empty());
     try {
-      if (!socket) socket = dial(Address(address), !rest.empty());
+      if (!outboxes_.contains(key)) dial(address, key.second);
     } catch (const zmq::error_t&) {
       // An address that cannot be dialled is a peer that is never heard from, which its heartbeat shows.
-      outboxes_.erase({address, !rest.empty()});
+      outboxes_.erase(key);
       return;
     }
+    zmq::socket_t& socket = outboxes_.at(key).socket;
     const auto flags = [&] {
       return rest.empty() ? zmq::send_flags::dontwait : zmq::send_flags::dontwait | zmq::send_flags::sndmore;
     };
@@ -232,8 +259,13 @@ class SocketPort final : public Port {
     }
   }
 
-  zmq::socket_t dial(const Address& address, bool for_tensors) {
-    zmq::socket_t socket = make_socket(context_, zmq::socket_type::dealer);
+  void dial(const std::string& text, bool for_tensors) {
+    const Address address(text);
+    wire::Envelope news;
+    news.set_broken(text);
+    zmq::socket_t& socket =
+        outboxes_.try_emplace({text, for_tensors}, loop_, context_, [this, news] { receiver_(news, {}); })
+            .first->second.socket;
     const bool plain = for_tensors && plain_inbox_ && !address.plain_endpoint.empty();
     if (plain) {
       socket.set(zmq::sockopt::plain_username, "weft");
@@ -242,18 +274,17 @@ class SocketPort final : public Port {
       dial_with(tcp_->secret, socket);
     }
     socket.connect(plain ? address.plain_endpoint : address.endpoint);
-    return socket;
   }
 
   const std::optional<TcpSettings> tcp_;
   const Receiver receiver_;
   std::string address_;
   SharedMemory shared_;
-  zmq::context_t context_{/*io_threads=*/1, /*max_sockets=*/8192};
+  zmq::context_t context_{/*io_threads=*/1, /*max_sockets=*/16384};
   asio::io_context loop_{1};
   std::optional<Listener> gatekeeper_, inbox_, plain_inbox_;
   // By address, and whether it is for tensors.
-  std::map<std::pair<std::string, bool>, zmq::socket_t> outboxes_;
+  std::map<std::pair<std::string, bool>, Outbox> outboxes_;
   std::jthread thread_;
 };
 

@@ -17,9 +17,11 @@ inline zmq::socket_t make_socket(zmq::context_t& context, zmq::socket_type type)
   socket.set(zmq::sockopt::linger, 0);
   // For each frame, with room for CURVE's own bytes. It binds a stranger's handshake too.
   socket.set(zmq::sockopt::maxmsgsize, static_cast<int64_t>(kMaxFrameBytes + 1024));
-  // So that a listener lets go of the connections of a host that has vanished.
+  // A connection may be dead without either end having been told. These find out, when idle and when sending.
   socket.set(zmq::sockopt::tcp_keepalive, 1);
-  socket.set(zmq::sockopt::tcp_keepalive_idle, 60);
+  socket.set(zmq::sockopt::tcp_keepalive_idle, 5);
+  socket.set(zmq::sockopt::tcp_keepalive_intvl, 3);
+  socket.set(zmq::sockopt::tcp_maxrt, 30'000);
   return socket;
 }
 

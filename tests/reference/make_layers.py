@@ -31,12 +31,12 @@ def entropy(scores, labels, **settings):
     return F.cross_entropy(scores.flatten(0, -2), labels.flatten(), ignore_index=-1, **settings)
 
 
-def case(name, layers, modules, loss_of, inputs, labels, data="", updater="", clip_norm=None, rates=None):
+def case(name, layers, modules, loss_of, inputs, labels, data="", updater="", clip_norm=None, rates=None, noise=0.2):
     """`loss_of(modules, inputs, labels)` is `layers` in PyTorch. `rates` holds parameters' lr_mult."""
     net = nn.ModuleDict(modules)
     with torch.no_grad():
         for parameter in net.parameters():
-            parameter.copy_((parameter + 0.2 * torch.randn_like(parameter)).float())
+            parameter.copy_((parameter + noise * torch.randn_like(parameter)).float())
 
     def keep(stage):
         for key, value in [*net.named_parameters(), *net.named_buffers()]:
@@ -288,6 +288,7 @@ case(
     padded_ids(4, 6),
     ids(3),
     data="padding: 0",
+    noise=0.6,  # or the first layer's updates would be lost in fp32's rounding of its weights
 )
 
 

@@ -11,8 +11,6 @@
 #include "tests/support/workbench.h"
 
 namespace weft::test {
-namespace {
-
 Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent) {
   Trained run{read_weights(folder + "/model.safetensors"), {}, bytes_sent};
   std::ifstream metrics(folder + "/metrics.jsonl");
@@ -20,15 +18,17 @@ Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent) {
   return run;
 }
 
-}  // namespace
-
 Weft::Weft(std::vector<std::string> arguments) {
   std::string program = WEFT_PROGRAM;
   std::vector<char*> pointers{program.data()};
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
   std::string temporary = "TMPDIR=" + logs_ / "";
-  const std::array<char*, 2> environment{temporary.data(), nullptr};
+  std::vector<char*> environment{temporary.data()};
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::strstr(*variable, "SAN_OPTIONS=") != nullptr) environment.push_back(*variable);
+  }
+  environment.push_back(nullptr);
   const std::string output_path = logs_ / "out";
   const std::string errors_path = logs_ / "err";
   pid_ = fork();
@@ -48,6 +48,18 @@ Weft::~Weft() {
   wait();
 }
 
+std::map<std::string, int> Weft::children() const {
+  std::map<std::string, int> found;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    std::string command = read_file(entry.path() / "cmdline");
+    std::ranges::replace(command, '\0', ' ');
+    // "weft worker --rank 1 ..."
+    if (command.ends_with(fmt::format(" --child-of {} ", pid_)))
+      found[command.substr(5, 7) + command[19]] = std::stoi(entry.path().filename());
+  }
+  return found;
+}
+
 int Weft::wait() {
   int status = 0;
   waitpid(pid_, &status, 0);
@@ -56,16 +68,17 @@ int Weft::wait() {
 }
 
 Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
-                         const DeviceFactory& make_device) {
+                         const DeviceFactory& make_device, const std::string& out) {
   const Scratch scratch;
   PlannedJob planned({.job = job, .settings = settings});
   const proto::Job& settled = planned.file.job();
-  RunFolder folder(scratch / "run", settled, planned.planning.plan);
+  RunFolder folder(out.empty() ? scratch / "run" : out, /*resume=*/true, log_nothing);
   const auto cluster = start_threads({planned.planning.plan, planned.data, std::nullopt, make_device});
   const Team team = cluster->coordinator().await_team(settled.cluster().workers(), settled.cluster().servers(), 60);
-  const Outcome outcome =
-      cluster->coordinator().run({settled, planned.planning.plan, planned.initial_weights, folder, [](auto&) {}}, team);
-  return read_run(scratch / "run", outcome.bytes_sent);
+  Mission mission = planned.mission();
+  mission.log = [](const std::string& loss) { throw std::runtime_error(loss); };
+  const Outcome outcome = supervise(cluster->coordinator(), mission, folder, team);
+  return read_run(folder.model_path().parent_path(), outcome.bytes_sent);
 }
 
 bool eventually(const std::function<bool()>& condition) {
@@ -75,6 +88,12 @@ bool eventually(const std::function<bool()>& condition) {
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
   return false;
+}
+
+int64_t kilobytes_of(int pid, const std::string& entry) {
+  const std::string facts = read_file(fmt::format("/proc/{}/status", pid));
+  const size_t at = facts.find(entry + ":");
+  return at == std::string::npos ? 0 : std::stoll(facts.substr(at + entry.size() + 1));
 }
 
 Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,

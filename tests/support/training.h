@@ -8,13 +8,15 @@
 
 namespace weft::test {
 
-// The real program, as a child process that sees none of the developer's environment.
+// The real program, as a child process that sees none of the developer's environment but the sanitizers' options.
 class Weft {
  public:
   explicit Weft(std::vector<std::string> arguments);
   ~Weft();
 
   int pid() const { return pid_; }
+  // Those of --processes, by name.
+  std::map<std::string, int> children() const;
   // The exit status, or 128 plus the signal that killed it.
   int wait();
   std::string output() const { return read_file(logs_ / "out"); }
@@ -29,6 +31,9 @@ class Weft {
 // Whether the condition comes true within half a minute.
 bool eventually(const std::function<bool()>& condition);
 
+// An entry of /proc/<pid>/status, or 0 once the process has ended.
+int64_t kilobytes_of(int pid, const std::string& entry);
+
 struct Trained {
   NamedValues weights;
   std::vector<nlohmann::json> metrics;
@@ -37,9 +42,12 @@ struct Trained {
   uint64_t sent(Traffic traffic) const { return bytes_sent.at(static_cast<size_t>(traffic)); }
 };
 
-// `settings` are as for --set. The first runs inside this process, and the second through the real program.
+Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent = {});
+
+// `settings` are as for --set. The first runs inside this process, resuming in `out` if given, and the second through
+// the real program.
 Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
-                         const DeviceFactory& make_device = make_cpu_device);
+                         const DeviceFactory& make_device = make_cpu_device, const std::string& out = "");
 Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,
                            std::optional<int> threads = std::nullopt);
 

@@ -140,12 +140,4 @@ JobData read_job_data(const proto::Job& job, const FindFile& find) {
   return data;
 }
 
-void check_same_data(const plan::DataShape& own, const plan::DataShape& planned) {
-  for (int i = 0; i < own.files_size(); ++i) {
-    if (own.files(i).digest() == planned.files().at(i).digest()) continue;
-    throw InputError("its {} differs from the one that the job was planned on; every worker needs the same data",
-                     own.files(i).name());
-  }
-}
-
 }  // namespace weft

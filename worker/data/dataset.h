@@ -50,7 +50,4 @@ using FindFile = std::function<std::filesystem::path(const std::string& name)>;
 // Throws a FieldError for whatever is wrong in a source or in its files.
 JobData read_job_data(const proto::Job& job, const FindFile& find);
 
-// Throws an InputError that names the first file in which this node's data differs from the plan's.
-void check_same_data(const plan::DataShape& own, const plan::DataShape& planned);
-
 }  // namespace weft

@@ -45,7 +45,6 @@ plan::Plan make_plan(const proto::Job& job, const Graph& graph, const plan::Data
   plan.set_steps(job.has_steps() ? job.steps() : job.epochs() * ceil_div(data.train_samples(), plan.batch_size()));
   *plan.mutable_updater() = job.updater();
   *plan.mutable_data() = data;
-  plan.set_sends_initial_weights(job.has_init());
   add_nodes(plan, plan::Node::WORKER, job.cluster().workers());
   add_nodes(plan, plan::Node::SERVER, job.cluster().servers());
 

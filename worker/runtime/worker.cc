@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "common/error.h"
+#include "common/job/job_difference.h"
 #include "worker/runtime/scripts.h"
 #include "worker/runtime/tally.h"
 
@@ -27,7 +28,9 @@ class Worker final : public Role {
         start_(scripts_.start_script(), machine_),
         scales_(scripts_.loss_scales().count()),
         totals_(scripts_.loss_totals().count()) {
-    check_same_data(data_->shape, plan_.data());
+    if (const auto difference = first_difference(plan_.data(), data_->shape)) {
+      throw InputError("its {} than the job was planned on; every worker needs the same data", *difference);
+    }
     for (const auto& kind : step_kinds(plan_)) {
       programs_.try_emplace(kind, scripts_.write(kind.first, kind.second), machine_, cache_of(job_));
     }
@@ -37,12 +40,17 @@ class Worker final : public Role {
     machine_.allocate();
   }
 
-  void run() override {
-    scripts_.shard().load(machine_);
-    start_.run(0);
-    train();
-    if (data_->test) test(*data_->test);
-    scripts_.shard().save(machine_, plan_.steps());
+  void start(const wire::Start& start) override {
+    loader_.emplace(data_->train, loader_settings(data_->train, {start.step(), plan_.steps()}, job_.data().shuffle()),
+                    machine_.device());
+    scripts_.shard().load(machine_, start);
+    start_.run(start.step());
+  }
+
+  void obey(const wire::Order& order) override {
+    train({order.begin(), order.end()});
+    if (order.evaluate() && data_->test) test(*data_->test, order.end());
+    if (order.snapshot()) scripts_.shard().save(machine_, order.end());
   }
 
  private:
@@ -50,7 +58,7 @@ class Worker final : public Role {
     return *graph_.layers[scripts_.losses()[loss]->layer()].definition.loss;
   }
 
-  Loader start_loader(const Dataset& data, Range batches, bool shuffled) {
+  Loader::Settings loader_settings(const Dataset& data, Range batches, bool shuffled) const {
     Loader::Settings settings{plan_.batch_size(), plan_.micro_batch_size(), batches,
                               shuffled ? Loader::Order::kShuffled : Loader::Order::kAsStored, plan_.seed()};
     if (data.is_text && graph_.carries_state()) settings.order = Loader::Order::kInStreams;
@@ -59,16 +67,15 @@ class Worker final : public Role {
       const LossSpec& loss = loss_spec(i);
       settings.counters.push_back({loss.field, loss.kind == LossSpec::Kind::kClasses, loss.class_weights});
     }
-    return {data, settings, machine_.device()};
+    return settings;
   }
 
-  void train() {
-    Loader loader = start_loader(data_->train, {0, plan_.steps()}, job_.data().shuffle());
+  void train(Range steps) {
     wire::Envelope report;
     Clock::time_point last_step = Clock::now();
-    Clock::time_point last_report;
-    for (int64_t step = 0; step < plan_.steps(); ++step) {
-      const Loader::Batch& batch = loader.next();
+
+    for (int64_t step = steps.begin; step < steps.end; ++step) {
+      const Loader::Batch& batch = loader_->next();
       scripts_.shard().begin_step(machine_.device(), step);
       run_batch(Mode::kTrain, batch, step);
       double loss = 0;
@@ -84,17 +91,17 @@ class Worker final : public Role {
       entry.set_step(step + 1);
       entry.set_loss(loss);
       entry.set_seconds(std::chrono::duration<double>(now - std::exchange(last_step, now)).count());
-      if (now - last_report >= kReportPeriod || step + 1 == plan_.steps()) {
+      if (now - last_report_ >= kReportPeriod || step + 1 == steps.end) {
         send(report);
         report.mutable_report()->Clear();
-        last_report = now;
+        last_report_ = now;
       }
     }
   }
 
-  void test(const Dataset& data) {
+  void test(const Dataset& data, int64_t step) {
     const int64_t batches = ceil_div(data.samples(), plan_.batch_size());
-    Loader loader = start_loader(data, {0, batches}, false);
+    Loader loader(data, loader_settings(data, {0, batches}, false), machine_.device());
     wire::Envelope report;
     wire::Report::Test& result = *report.mutable_report()->mutable_test();
     Tally tally(*graph_.layers[graph_.main_loss()].definition.loss, job_.evaluate(), result);
@@ -102,7 +109,7 @@ class Worker final : public Role {
     std::vector<double> counts(scales_.size());
     for (int64_t index = 0; index < batches; ++index) {
       const Loader::Batch& batch = loader.next();
-      run_batch(Mode::kTest, batch, plan_.steps());
+      run_batch(Mode::kTest, batch, step);
       for (size_t i = 0; i < sums.size(); ++i) {
         sums[i] += weighted_total(i);
         counts[i] += batch.counts[i];
@@ -130,7 +137,7 @@ class Worker final : public Role {
     machine_.channels().throw_if_aborted();
     step_ = step;
     device.upload(scripts_.step(), &step_);
-    for (size_t i = 0; i < batch.feeds.size(); ++i) device.upload(scripts_.feeds()[i].tensor, batch.feeds[i].get());
+    for (size_t i = 0; i < batch.feeds.size(); ++i) feed(scripts_.feeds()[i].tensor, batch.feeds[i]);
     for (size_t i = 0; i < scales_.size(); ++i)
       scales_[i] = batch.counts[i] > 0 ? static_cast<float>(1 / batch.counts[i]) : 0;
     if (!scales_.empty()) device.upload(scripts_.loss_scales(), scales_.data());
@@ -138,6 +145,13 @@ class Worker final : public Role {
     programs_.at({mode, batch.samples}).run(step);
     if (!totals_.empty()) device.download(totals_.data(), scripts_.loss_totals());
     device.synchronize();
+  }
+
+  // A device that can read the loader's memory needs no copy.
+  void feed(const Tensor& tensor, const Memory& rows) {
+    if (!machine_.device().shares_host_memory()) return machine_.device().upload(tensor, rows.get());
+    tensor.storage()->address = rows.get();
+    tensor.storage()->lender = rows;
   }
 
   // This worker's part of a loss's sum over the last batch.
@@ -160,6 +174,8 @@ class Worker final : public Role {
   Program start_;
   std::map<Mode, Program> forget_;
   std::map<std::pair<Mode, int64_t>, Program> programs_;
+  std::optional<Loader> loader_;
+  Clock::time_point last_report_;
   // The host's side of the scripts' tensors.
   int64_t step_ = 0;
   std::vector<float> scales_, totals_;

@@ -1,0 +1,199 @@
+#include "server/supervisor.h"
+
+#include <fmt/ranges.h>
+
+#include "common/job/job_check.h"
+#include "common/plan_queries.h"
+
+namespace weft {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Losses in a row with no new step between them, after which the job itself is the likely cause.
+constexpr int kMostFruitlessLosses = 20;
+// A node that is blamed this often in a row, though the coordinator hears it, is left out for a while.
+constexpr int kStrikesToBeBenched = 2;
+constexpr std::chrono::minutes kTimeOnTheBench{5};
+
+void collect_named_workers(const google::protobuf::RepeatedPtrField<proto::Layer>& layers, std::set<int>& named) {
+  for (const proto::Layer& layer : layers) {
+    named.insert(layer.workers().begin(), layer.workers().end());
+    collect_named_workers(layer.sequential().layer(), named);
+  }
+}
+
+std::vector<uint64_t> instances_of(const Team& team) {
+  std::vector<uint64_t> instances(team.members.size());
+  std::ranges::transform(team.members, instances.begin(), &wire::Member::instance);
+  return instances;
+}
+
+class Supervisor {
+ public:
+  Supervisor(Coordinator& coordinator, const Mission& mission, RunFolder& folder)
+      : coordinator_(coordinator),
+        mission_(mission),
+        folder_(folder),
+        data_(mission.data),
+        quota_(mission.quota),
+        has_run_(mission.has_run) {
+    quota_.makes_do = true;
+  }
+
+  Outcome run(Team team) {
+    std::set<int> named;
+    collect_named_workers(mission_.job.net().layer(), named);
+    for (const wire::Member& member : team.members) {
+      const plan::Node& node = member.node();
+      if (node.role() == plan::Node::WORKER && member.pinned() && named.contains(node.rank()))
+        quota_.needed.insert(node.rank());
+    }
+    for (;; team = coordinator_.choose_team(current_quota())) {
+      try {
+        if (!is_fit(team)) {
+          wait();
+          continue;
+        }
+        if (Outcome outcome = attempt(team); outcome.finished) return outcome;
+      } catch (const LinkError& loss) {
+        note(loss, team);
+      }
+      coordinator_.call_roll();
+    }
+  }
+
+ private:
+  const Quota& current_quota() {
+    if (Clock::now() > bench_ends_) quota_.benched.clear();
+    return quota_;
+  }
+
+  proto::Job job_for(const Team& team) const {
+    proto::Job job = mission_.job;
+    const int workers = team.count(plan::Node::WORKER);
+    const int servers = team.count(plan::Node::SERVER);
+    if (workers != job.cluster().workers()) job.mutable_cluster()->set_workers(workers);
+    if (servers != job.cluster().servers()) job.mutable_cluster()->set_servers(servers);
+    if (has_run_ && !job.cluster().shares().empty() && job.cluster().shares_size() != workers)
+      job.mutable_cluster()->clear_shares();
+    return job;
+  }
+
+  // Plans for the team, unless it was the last one planned for. If it cannot hold the job, obstacle_ says why.
+  bool is_fit(const Team& team) {
+    if (!team.missing.empty()) {
+      planned_for_.clear();
+      obstacle_ = fmt::format("{}", fmt::join(team.missing, ", "));
+      return false;
+    }
+    if (instances_of(team) == planned_for_) return obstacle_.empty();
+    const proto::Job job = job_for(team);
+    if (!data_) data_ = coordinator_.inspect(job, team.members.front());
+    planned_for_ = instances_of(team);
+    obstacle_.clear();
+    try {
+      check_job(job);
+      plan_ = mission_.planner(job, *data_, team);
+      for (int node = 0; node < plan_.nodes_size(); ++node) *plan_.mutable_nodes(node) = team.members.at(node).node();
+    } catch (const InputError& error) {
+      if (!has_run_) throw;
+      obstacle_ = fmt::format("other nodes, because {}", error.what());
+    }
+    return obstacle_.empty();
+  }
+
+  void wait() {
+    // A doubtful node is better than none.
+    quota_.benched.clear();
+    if (announced_.empty()) waiting_since_ = Clock::now();
+    if (std::exchange(announced_, obstacle_) != obstacle_) mission_.on_wait(obstacle_);
+    if (mission_.patience && Clock::now() - waiting_since_ > std::chrono::duration<double>(*mission_.patience)) {
+      throw RunError("waited {} s in vain for {}", *mission_.patience, obstacle_);
+    }
+    coordinator_.pause();
+  }
+
+  Outcome attempt(const Team& team) {
+    if (!std::exchange(announced_, "").empty()) mission_.on_wait("");
+    const proto::Job job = job_for(team);
+    const plan::Plan plan = plan_;
+    const std::optional<Checkpoint> checkpoint = folder_.find_start(job, plan);
+    if (folder_.is_done(job, plan, checkpoint)) return {.finished = true};
+    std::optional<WeightsFile> weights;
+    if (checkpoint) {
+      weights.emplace(checkpoint->path, plan);
+    } else if (job.has_init()) {
+      weights.emplace(job.init(), mission_.init_root, plan);
+    }
+    wire::Start start;
+    start.set_step(checkpoint ? checkpoint->record.step() : 0);
+    start.set_sends_weights(weights.has_value());
+    start.set_sends_state(checkpoint.has_value());
+    folder_.begin(job, plan, start.step());
+    mission_.on_start(plan, team, start.step());
+
+    const auto on_step = [&](const StepResult& step) {
+      has_run_ = true;
+      if (step.step > furthest_) {
+        furthest_ = step.step;
+        fruitless_ = 0;
+        strikes_.clear();
+      }
+      mission_.on_step(step);
+    };
+    const auto should_stop = [&] { return coordinator_.wants_stop() || has_outgrown(team); };
+    return coordinator_.run({job, plan, start, weights, folder_, has_run_, on_step, should_stop}, team);
+  }
+
+  // Whether more nodes are there now, and could hold the job.
+  bool has_outgrown(const Team& team) {
+    if (!has_run_) return false;
+    const Team present = coordinator_.choose_team(current_quota());
+    return present.members.size() > team.members.size() && is_fit(present);
+  }
+
+  void note(const LinkError& loss, const Team& team) {
+    if (++fruitless_ > kMostFruitlessLosses)
+      throw RunError("{}; after {} such losses in a row, the job gives up", loss.what(), kMostFruitlessLosses);
+    has_run_ = has_run_ || !planned_for_.empty();
+    mission_.log(fmt::format("{}; recovering", loss.what()));
+    const auto suspect = static_cast<size_t>(loss.suspect().value_or(-1));
+    if (suspect >= team.members.size() || ++strikes_[team.members[suspect].instance()] < kStrikesToBeBenched) return;
+    mission_.log(fmt::format("trying without {}", describe_member(team.members[suspect])));
+    quota_.benched.insert(team.members[suspect].instance());
+    bench_ends_ = Clock::now() + kTimeOnTheBench;
+  }
+
+  Coordinator& coordinator_;
+  const Mission& mission_;
+  RunFolder& folder_;
+  std::optional<plan::DataShape> data_;
+  Quota quota_;
+  bool has_run_;
+
+  std::vector<uint64_t> planned_for_;
+  plan::Plan plan_;
+  // What that team lacks, and what the job last said that it waits for.
+  std::string obstacle_, announced_;
+  Clock::time_point waiting_since_, bench_ends_;
+
+  // Since the furthest step was reached: the losses, and how many of them each instance was blamed for.
+  int64_t furthest_ = 0;
+  int fruitless_ = 0;
+  std::map<uint64_t, int> strikes_;
+};
+
+}  // namespace
+
+Outcome supervise(Coordinator& coordinator, const Mission& mission, RunFolder& folder, Team first_team) {
+  try {
+    return Supervisor(coordinator, mission, folder).run(std::move(first_team));
+  } catch (const RunError& error) {
+    folder.checkpoints().settle();
+    if (folder.checkpoints().saved_step() == 0) throw;
+    throw RunError("{}; step {} is saved as a checkpoint", error.what(), folder.checkpoints().saved_step());
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "server/coordinator.h"
+
+namespace weft {
+
+// Checks the job against its data and its team, and plans it. It may throw an InputError.
+using Planner = std::function<plan::Plan(const proto::Job&, const plan::DataShape&, const Team&)>;
+
+// A job to be seen through to its end.
+struct Mission {
+  proto::Job job;
+  // If absent, a worker is asked.
+  std::optional<plan::DataShape> data;
+  // Where the job's starting weights are looked for.
+  std::filesystem::path init_root;
+  // The most nodes that it takes.
+  Quota quota;
+  // Whether it has had a team before, and so waits rather than fail on one that does not suit it.
+  bool has_run = false;
+  // How long it waits for nodes before it fails, if not for ever.
+  std::optional<double> patience;
+  Planner planner;
+
+  Log log = log_nothing;
+  // With each new plan, and the step from which it goes on.
+  std::function<void(const plan::Plan&, const Team&, int64_t step)> on_start = [](auto&&...) {};
+  std::function<void(const StepResult&)> on_step = [](auto&&...) {};
+  // With what it waits for, or with nothing when it goes on.
+  std::function<void(const std::string&)> on_wait = [](auto&&...) {};
+};
+
+// Recovery is one mechanism. Whenever a node is lost, joins or asks to leave, this plans for the nodes that are there,
+// loads the newest checkpoint and goes on. It throws if the job itself fails, or is interrupted.
+Outcome supervise(Coordinator& coordinator, const Mission& mission, RunFolder& folder, Team first_team);
+
+}  // namespace weft
