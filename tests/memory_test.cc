@@ -96,7 +96,7 @@ TEST(Memory, APipelineNeedsNoMoreForMoreMicroBatches) {
 
 TEST(Memory, IsFlatOverThousandsOfStepsAndWhileAReceiverIsPaused) {
   const Scratch scratch;
-  const Weft weft({"train", in_source("examples/hybrid.pbtxt"), "--processes", "--out", scratch / "run", "--set",
+  const Weft weft({"train", in_source("tests/reference/hybrid.pbtxt"), "--processes", "--out", scratch / "run", "--set",
                    "steps: 1000000000 checkpoint { every_steps: 100 }"});
   const auto await_step = [&](int64_t step) {
     ASSERT_TRUE(eventually([&] { return std::ranges::count(read_file(scratch / "run/metrics.jsonl"), '\n') >= step; }));

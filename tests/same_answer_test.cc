@@ -149,9 +149,9 @@ TEST(SameAnswer, AModelOfManyChunksMatchesUnderEachOwnership) {
   }
 }
 
-TEST(SameAnswer, TheHybridExampleMatchesOneWorker) {
+TEST(SameAnswer, AHybridOfEveryPartitionMatchesOneWorker) {
   const Scratch scratch;
-  const std::string job = in_source("examples/hybrid.pbtxt");
+  const std::string job = in_source("tests/reference/hybrid.pbtxt");
   const std::string plain = scratch.write(
       "plain.pbtxt", std::regex_replace(read_file(job), std::regex(R"(workers: \[.*?\]|cluster \{.*)"), ""));
   EXPECT_LT(update_error(train_on_threads(plain, {"steps: 0"}).weights, train_on_threads(plain, {}).weights,

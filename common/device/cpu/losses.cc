@@ -82,7 +82,7 @@ void class_loss(const op::ClassLoss& op, Range rows, double* total) {
     if (gradient == nullptr) continue;
     const V per_power = splat(scale * (own + spread_sum) / sum);
     for_each_vector(op.from_logits || op.smoothing > 0 ? classes : Range{}, [&](int64_t i, auto lanes) {
- lanes.store(lanes.load(gradient + i) * per_power - splat(scale) * spread(i, lanes), gradient + i);
+      lanes.store(lanes.load(gradient + i) * per_power - splat(scale) * spread(i, lanes), gradient + i);
     });
     gradient[label] -= scale * own;
   }
