@@ -87,8 +87,8 @@ expect "and still has the job" "$weft" fetch "$id" --out "$work/outside"
 expect "which matches single-node mode" matches_single_node "$work/outside" 3
 expect "the nodes come back to it" "$weft" submit "$WEFT_DATA/net.pbtxt" --workers 3 --servers 1 --wait
 
-# Each kill waits for the job to have moved on from the last.
-long=("$WEFT_DATA/net.pbtxt" --set 'steps: 12000 updater { learning_rate: 0.001 } checkpoint { every_seconds: 0.2 }')
+# Each kill waits for the job to have moved on from the last, and so to have taken a checkpoint.
+long=("$WEFT_DATA/net.pbtxt" --set 'steps: 12000 updater { learning_rate: 0.001 } checkpoint { every_steps: 100 }')
 id=$("$weft" submit "${long[@]}")
 step_now() { "$weft" status "$id" --json | grep -o '"state":"running","step":[0-9]*' | grep -o '[0-9]*$'; }
 moves_on() {
