@@ -21,7 +21,7 @@ mkdir -p "$reports"
 # Protobuf's library does not keep up the marks that its headers put on lists.
 export ASAN_OPTIONS=detect_container_overflow=0 UBSAN_OPTIONS=print_stacktrace=1
 export TSAN_OPTIONS=suppressions=$PWD/tests/races.txt
-with_address=(address,undefined,fuzzer-no-link build/address)
+with_address=("address,undefined,fuzzer-no-link" build/address)
 
 if [[ $1 == sanitize ]]; then
   # In files, since the tests hide what their child processes print.

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ class Case(NamedTuple):
     # N stands for the features or channels.
     text: str
     build: Callable[[int], nn.Module]
-    sizes: list[tuple[int, ...]] = list(SEQUENCES)
+    sizes: Sequence[tuple[int, ...]] = SEQUENCES
     repeats: bool = True
     loss: Callable[[torch.Tensor, torch.Tensor], torch.Tensor] = F.mse_loss
 
