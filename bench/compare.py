@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+import planner
+
 ROOT = Path(__file__).resolve().parent.parent
 WEFT = ROOT / "build/bin/weft"
 JOBS = ROOT / "bench/jobs"
@@ -136,11 +138,8 @@ def two_processes(workload: str) -> dict[str, Timer]:
 
 
 def two_hosts(workload: str) -> dict[str, Timer]:
-    splits = 'name: "fc2"' in (JOBS / f"{workload}.pbtxt").read_text()
-    split = '--set=net { layer { name: "fc1" partition: OUTPUT } layer { name: "fc2" partition: INPUT } }'
     return {
         "Weft": partial(time_weft_on_two_hosts, workload),
-        "Weft, split by hand": partial(time_weft_on_two_hosts, workload, split) if splits else absent,
         "PyTorch DDP": partial(time_ddp_on_two_hosts, workload),
     }
 
@@ -165,11 +164,14 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--two-hosts", action="store_true", help="also across a 1 Gbit/s link; needs root")
     parser.add_argument("--layers", action="store_true", help="times each layer instead")
+    parser.add_argument("--planner", action="store_true", help="times the planner against plans by hand; needs root")
     args = parser.parse_args()
     if args.layers:
         layers: list[str | Path] = [ROOT / ".cache/torch/bin/python", PEERS / "layers.py"]
         sys.exit(subprocess.call(layers, env=os.environ | PEER_SETTINGS))
     workloads = WORKLOADS if "all" in args.workloads else args.workloads
+    if args.planner:
+        return planner.main(workloads, args.rounds)
     print(f"On {CORES} cores, in fp32 unless marked; the best of {args.rounds} medians")
     print_table("One process", one_process, workloads, args.rounds)
     print_table("One process, bf16", one_process_in_bf16, workloads, args.rounds)

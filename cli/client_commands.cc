@@ -87,8 +87,8 @@ void check_before_queueing(Client& client, const JobOptions& options) {
   file.locating_errors([&] {
     if (workers == 0) return void(build_graph(file.job(), *data));
     check_job(file.job());
-    const Planning planning(file.job(), *data);
-    if (file.job().has_init()) const WeightsFile weights(file.job().init(), options.job.parent_path(), planning.plan);
+    const CheckedNet net(file.job(), *data);
+    if (file.job().has_init()) const WeightsFile weights(file.job().init(), options.job.parent_path(), net.plan);
   });
 }
 

@@ -22,7 +22,8 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "weft " WEFT_VERSION);
     app_.require_subcommand(0, 1);
-    add_train_and_plan();
+    add_train();
+    add_plan();
     add_cluster_commands();
     add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
     add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
@@ -47,7 +48,7 @@ class CommandLine {
                 ->callback(std::move(action));
   }
 
-  void add_train_and_plan() {
+  void add_train() {
     CLI::App& train_command =
         add("train", "Trains a job", "job.pbtxt --out runs/first --workers 2 --set 'steps: 100'", [this] {
           if (!node_.listen.empty()) {
@@ -74,14 +75,21 @@ class CommandLine {
         ->type_name("HOST:PORT");
     add_secret_option(train_command);
     add_plain_tensors_flag(train_command);
+  }
 
-    add_job_options(
-        add("plan", "Checks a job, and shows who would hold and send what", "job.pbtxt --workers 2 --servers 1",
-            [this] {
-              const PlannedJob planned(job_);
-              print_result(json_ ? plan_as_json(planned) : describe_plan(planned));
-            }),
-        true);
+  void add_plan() {
+    CLI::App& command = add("plan", "Checks a job, and shows who would hold and send what",
+                            "job.pbtxt --cluster hosts.pbtxt --dot | dot -Tsvg >plan.svg", [this] {
+                              planning_.json = json_;
+                              print_result(show_plan(job_, planning_));
+                            });
+    add_job_options(command, true);
+    command
+        .add_option("--cluster", planning_.cluster, "Plans for the hosts that the file describes, and not for this one")
+        ->excludes("--workers", "--servers")
+        ->type_name("FILE");
+    command.add_option("--out", planning_.out, "Also saves the plan, for --plan")->type_name("FILE");
+    command.add_flag("--dot", planning_.dot, "Draws the plan for Graphviz")->excludes("--json");
   }
 
   void add_cluster_commands() {
@@ -185,6 +193,7 @@ class CommandLine {
         ->allow_extra_args(false)
         ->type_name("TEXT");
     command.add_option("--init", job_.init, "Starting weights, as safetensors")->type_name("FILE");
+    command.add_option("--plan", job_.plan, "Follows a saved plan, such as a run's plan.pbtxt")->type_name("FILE");
     if (data_is_here) {
       command.add_option("--data", job_.data, "Where relative data paths start (default: the job file's folder)")
           ->type_name("DIR");
@@ -227,6 +236,7 @@ class CommandLine {
   CLI::App app_{"Weft trains neural networks on one machine or many.", "weft"};
   JobOptions job_;
   TrainOptions training_;
+  PlanOptions planning_;
   NodeOptions node_;
   std::optional<int> parent_;
   std::filesystem::path path_, secret_file_;

@@ -3,7 +3,10 @@
 #include <fmt/ranges.h>
 #include <google/protobuf/json/json.h>
 
+#include "cli/hardware.h"
 #include "cli/json_output.h"
+#include "cli/local_cluster.h"
+#include "cli/plan_drawing.h"
 #include "cli/table.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
@@ -21,10 +24,15 @@ std::string describe_division(const Division& division) {
     sizes.push_back(share.range.size());
   }
   const Sharding& sharding = *division.sharding;
+  if (sharding.input == Sharding::kWhole && !sharding.name)
+    return fmt::format("whole on workers {}", format_ranks(workers));
   return fmt::format(
       "{} {} on workers {}",
       sharding.name ? proto::Partition::Kind_Name(*sharding.name) : fmt::format("dimension {}", sharding.input),
-      fmt::join(sizes, "+"), fmt::join(workers, ", "));
+      sizes.size() > 4 && std::ranges::max(sizes) - std::ranges::min(sizes) <= 1
+          ? fmt::format("about {} each", division.shares.back().range.end / std::ssize(sizes))
+          : fmt::format("{}", fmt::join(sizes, "+")),
+      format_ranks(workers));
 }
 
 // The connection layers that prepare a layer's inputs, or hand out its output.
@@ -40,7 +48,8 @@ struct Connections {
     if (!part.has_bridge_source()) return;
     ++counts["Bridge"];
     const plan::Value& value = plan.values(part.inputs(0));
-    bytes += element_count(shape_of(to_box(value.box()))) * sizeof(float) * (value.has_gradient() ? 2 : 1);
+    bytes += element_count(shape_of(to_box(value.box()))) * (plan.cluster().wire() == proto::Precision::BF16 ? 2 : 4) *
+             (value.has_gradient() ? 2 : 1) * micro_batches(plan);
   }
 
   void describe(Table& table) const {
@@ -68,14 +77,18 @@ int64_t parameter_count(const GraphLayer& layer) {
   return parameter_count(layer, counted);
 }
 
-Table layer_table(const PlannedJob& job) {
-  const std::vector<GraphLayer>& layers = job.planning.graph.layers;
+// Of the first group.
+Table layer_table(const Graph& graph, const plan::Plan& plan) {
+  const std::vector<GraphLayer>& layers = graph.layers;
+  const std::vector<Group> groups = form_groups(plan);
+  const Group& group = *std::ranges::find_if(groups, [](const Group& any) { return !any.samples.empty(); });
   std::vector<Connections> before(layers.size());
   std::vector<Connections> after(layers.size());
-  for (const plan::Part& part : job.planning.plan.parts())
-    (part.has_exchange() ? before : after)[part.layer()].add(job.planning.plan, part);
-
-  const std::vector<Division> divisions = choose_divisions(job.planning.graph, job.file.job().cluster());
+  for (const plan::Part& part : plan.parts()) {
+    if (std::ranges::count(group.workers, part.worker()) > 0)
+      (part.has_exchange() ? before : after)[part.layer()].add(plan, part);
+  }
+  const std::vector<Division> divisions = choose_divisions(graph, plan.cluster().strategy(), group);
   Table table{{"Layer", "Type", "Output", "Parameters", "Placement"}};
   for (size_t i = 0; i < layers.size(); ++i) {
     const GraphLayer& layer = layers[i];
@@ -90,12 +103,12 @@ Table layer_table(const PlannedJob& job) {
   return table;
 }
 
-Table node_table(const PlannedJob& job) {
+Table node_table(const Proposal& proposal) {
   Table table{{"Node", "Weights and state", "Activations", "Sent a step: over bridges", "gradients", "weights"}};
-  for (int node = 0; node < job.planning.plan.nodes_size(); ++node) {
-    const NodeBudget& budget = job.planning.budgets[node];
+  for (int node = 0; node < proposal.plan.nodes_size(); ++node) {
+    const NodeBudget& budget = proposal.budgets[node];
     const auto sent = [&](Traffic traffic) { return budget.bytes_per_step.at(static_cast<size_t>(traffic)); };
-    table.push_back({name_of(job.planning.plan.nodes(node)), format_bytes(budget.lasting_bytes),
+    table.push_back({name_of(proposal.plan.nodes(node)), format_bytes(budget.lasting_bytes),
                      format_bytes(budget.temporary_bytes),
                      format_bytes(sent(Traffic::kActivation) + sent(Traffic::kActivationGradient)),
                      format_bytes(sent(Traffic::kWeightGradient)), format_bytes(sent(Traffic::kWeight))});
@@ -110,6 +123,100 @@ int64_t parameter_count(const Graph& graph) {
   return count;
 }
 
+std::string describe_arrangement(const plan::Plan& plan) {
+  const proto::Cluster& cluster = plan.cluster();
+  const proto::Strategy& strategy = cluster.strategy();
+  std::string text;
+  if (strategy.groups() > 1) {
+    const char* manner = cluster.has_asynchronous()  ? "are asynchronous"
+                         : cluster.has_local_steps() ? "take local steps"
+                                                     : "split each batch";
+    text = fmt::format("{} groups of {} {}; the first is shown.\n", strategy.groups(),
+                       count_of(group_size(strategy), "worker"), manner);
+  }
+  if (micro_batches(plan) > 1)
+    text += fmt::format("A step has {} micro-batches of {}.\n", micro_batches(plan),
+                        count_of(plan.micro_batch_size(), "sample"));
+  return text;
+}
+
+Table forecast_table(const plan::Plan& plan) {
+  Table table{{"Predicted", "Step", "Sent a step", "Memory used at most"}};
+  for (const auto& [name, forecast] :
+       {std::pair("This plan", &plan.forecast()), {"Plain data parallelism", &plan.plain_forecast()}}) {
+    table.push_back({name, format_seconds(forecast->step_seconds()),
+                     format_bytes(static_cast<uint64_t>(forecast->bytes_sent())),
+                     fmt::format("{:.0f}%", 100 * forecast->memory_load())});
+  }
+  return table;
+}
+
+std::vector<std::string> notes_on(const Proposal& proposal) {
+  std::vector<std::string> notes = remarks_on(proposal.plan);
+  if (proposal.shortfall) notes.push_back(*proposal.shortfall);
+  return notes;
+}
+
+std::string as_text(const std::string& name, const Graph& graph, const Proposal& proposal) {
+  const plan::Plan& plan = proposal.plan;
+  std::string text =
+      fmt::format("{}: {}, {} of {}, on {}\n{}\n{}\n{}", name, count_of(parameter_count(graph), "parameter"),
+                  count_of(plan.steps(), "step"), count_of(plan.batch_size(), "sample"), describe_cluster(plan),
+                  describe_arrangement(plan), render(layer_table(graph, plan)), render(node_table(proposal)));
+  if (plan.has_forecast()) text += "\n" + render(forecast_table(plan));
+  for (const std::string& note : notes_on(proposal)) text += fmt::format("\nNote: {}\n", note);
+  return text;
+}
+
+std::string as_json(const std::string& name, const Graph& graph, const Proposal& proposal) {
+  nlohmann::ordered_json json{{"name", name},
+                              {"parameters", parameter_count(graph)},
+                              {"steps", proposal.plan.steps()},
+                              {"notes", notes_on(proposal)}};
+  for (const GraphLayer& layer : graph.layers) {
+    json["layers"].push_back({{"name", layer.name},
+                              {"type", layer.type},
+                              {"output", layer.definition.output.shape},
+                              {"parameters", parameter_count(layer)}});
+  }
+  for (int node = 0; node < proposal.plan.nodes_size(); ++node) {
+    const NodeBudget& budget = proposal.budgets[node];
+    json["nodes"].push_back({{"name", name_of(proposal.plan.nodes(node))},
+                             {"weight_and_state_bytes", budget.lasting_bytes},
+                             {"activation_bytes", budget.temporary_bytes},
+                             {"bytes_sent_per_step", traffic_json(budget.bytes_per_step)}});
+  }
+  std::string plan;
+  const absl::Status status =
+      google::protobuf::json::MessageToJsonString(proposal.plan, &plan, {.preserve_proto_field_names = true});
+  if (!status.ok()) throw std::logic_error(status.ToString());
+  json["plan"] = nlohmann::ordered_json::parse(plan);
+  return dump(json) + "\n";
+}
+
+Proposal propose_for_hardware(PlannedJob& job, const proto::Hardware& hardware) {
+  const proto::Job& settings = job.file.job();
+  if (settings.cluster().workers() != host_count(hardware.worker()) ||
+      settings.cluster().servers() != host_count(hardware.server())) {
+    throw InputError("--cluster describes other nodes than the {} of --plan", describe_cluster(job.net.plan));
+  }
+  const plan::Survey survey = survey_of(hardware, job.net.graph, settings.updater());
+  Proposal proposal = propose(
+      {.job = settings, .data = job.net.data, .nodes = survey, .measure = [&] { return plan::Survey(survey); }});
+  if (!proposal.plan.has_forecast()) add_forecasts(settings, job.net.graph, survey, proposal.plan);
+  return proposal;
+}
+
+// As `weft train` would.
+Proposal propose_for_threads(PlannedJob& job) {
+  const proto::Job& settings = job.file.job();
+  const std::unique_ptr<LocalCluster> cluster = start_threads({job.net.plan, job.data});
+  Coordinator& coordinator = cluster->coordinator();
+  const Team team = coordinator.await_team(settings.cluster().workers(), settings.cluster().servers(), std::nullopt);
+  const auto measure = [&] { return coordinator.survey(settings, job.net.data, team, false); };
+  return propose({.job = settings, .data = job.net.data, .nodes = describe_team(team), .measure = measure});
+}
+
 }  // namespace
 
 std::string describe_cluster(const plan::Plan& plan) {
@@ -117,36 +224,21 @@ std::string describe_cluster(const plan::Plan& plan) {
   return count_of(worker_count(plan), "worker") + (servers > 0 ? " and " + count_of(servers, "server") : "");
 }
 
-std::string describe_plan(const PlannedJob& job) {
-  return fmt::format("{}: {}, {} of {}, on {}\n\n{}\n{}", job.file.job().name(),
-                     count_of(parameter_count(job.planning.graph), "parameter"),
-                     count_of(job.planning.plan.steps(), "step"), count_of(job.planning.plan.batch_size(), "sample"),
-                     describe_cluster(job.planning.plan), render(layer_table(job)), render(node_table(job)));
-}
-
-std::string plan_as_json(const PlannedJob& job) {
-  nlohmann::ordered_json json{{"name", job.file.job().name()},
-                              {"parameters", parameter_count(job.planning.graph)},
-                              {"steps", job.planning.plan.steps()}};
-  for (const GraphLayer& layer : job.planning.graph.layers) {
-    json["layers"].push_back({{"name", layer.name},
-                              {"type", layer.type},
-                              {"output", layer.definition.output.shape},
-                              {"parameters", parameter_count(layer)}});
+std::string show_plan(JobOptions job_options, const PlanOptions& options) {
+  std::optional<proto::Hardware> hardware;
+  if (options.cluster) {
+    hardware = read_hardware(*options.cluster);
+    job_options.settings.push_back(fmt::format("cluster {{ workers: {} servers: {} }}", host_count(hardware->worker()),
+                                               host_count(hardware->server())));
   }
-  for (int node = 0; node < job.planning.plan.nodes_size(); ++node) {
-    const NodeBudget& budget = job.planning.budgets[node];
-    json["nodes"].push_back({{"name", name_of(job.planning.plan.nodes(node))},
-                             {"weight_and_state_bytes", budget.lasting_bytes},
-                             {"activation_bytes", budget.temporary_bytes},
-                             {"bytes_sent_per_step", traffic_json(budget.bytes_per_step)}});
-  }
-  std::string plan;
-  const absl::Status status =
-      google::protobuf::json::MessageToJsonString(job.planning.plan, &plan, {.preserve_proto_field_names = true});
-  if (!status.ok()) throw std::logic_error(status.ToString());
-  json["plan"] = nlohmann::ordered_json::parse(plan);
-  return dump(json) + "\n";
+  if (options.out && std::filesystem::exists(*options.out))
+    throw InputError("{} exists already; choose another --out", options.out->string());
+  PlannedJob job(job_options);
+  const Proposal proposal = hardware ? propose_for_hardware(job, *hardware) : propose_for_threads(job);
+  if (options.out) replace_file(*options.out, to_text(proposal.plan));
+  const std::string& name = job.file.job().name();
+  if (options.dot) return draw_plan(job.net.graph, proposal.plan);
+  return options.json ? as_json(name, job.net.graph, proposal) : as_text(name, job.net.graph, proposal);
 }
 
 }  // namespace weft

@@ -13,6 +13,7 @@ struct JobOptions {
   std::vector<std::string> settings;
   std::optional<std::filesystem::path> data;
   std::optional<std::filesystem::path> init;
+  std::optional<std::filesystem::path> plan;
   std::optional<int> workers, servers;
 };
 
@@ -29,7 +30,7 @@ struct PlannedJob {
 
   JobFile file;
   DataFolder data;
-  Planning planning;
+  CheckedNet net;
 };
 
 }  // namespace weft

@@ -1,95 +1,122 @@
 #include "cli/planning.h"
 
-#include "common/device/cpu/cpu_device.h"
-#include "common/program/rehearsal.h"
+#include "cli/hardware.h"
+#include "common/plan_queries.h"
 #include "common/text.h"
-#include "server/parameter_server.h"
+#include "worker/plan/forecast.h"
 #include "worker/plan/planner.h"
-#include "worker/runtime/scripts.h"
+#include "worker/plan/search.h"
 
 namespace weft {
 namespace {
 
-// A step that follows a test step finds its weights already there.
-void append_transfers(std::vector<Cue>& run, const Script& step, bool weights_are_fresh) {
-  for (const Instruction& instruction : step) {
-    const auto* transfer = std::get_if<Transfer>(&instruction);
-    if (transfer == nullptr || (weights_are_fresh && transfer->kind == Transfer::Kind::kRefresh)) continue;
-    run.push_back({transfer->kind, transfer->edge, transfer->tensor.bytes()});
-  }
-}
+// The rest is for the program, its data, its kernels' scratch memory and messages under way.
+constexpr double kUsualMemoryLoad = 0.8;
+constexpr int kMostSearches = 4;
 
-// Writes every node's scripts, as the node itself will, to prove that they fit together and to measure them.
-std::vector<NodeBudget> rehearse_plan(const Graph& graph, const plan::Plan& plan, Cache cache) {
-  const auto device = make_cpu_device({});
-  std::vector<NodeBudget> budgets;
-  std::vector<std::vector<Cue>> runs;
-  for (int node = 0; node < plan.nodes_size(); ++node) {
-    Arena arena;
-    std::optional<WorkerScripts> worker;
-    std::optional<Shard> server;
-    const Shard& shard = plan.nodes(node).role() == plan::Node::WORKER
-                             ? worker.emplace(graph, plan, node, arena).shard()
-                             : server.emplace(plan, node, arena);
-    // A full step twice over, since the second starts with transfers under way, and then each other kind.
-    auto kinds = step_kinds(plan);
-    kinds.insert(kinds.begin(), kinds.front());
-    std::vector<Cue>& run = runs.emplace_back();
-    append_transfers(run, worker ? worker->start_script() : shard.publish_script(), false);
-    TrafficBytes bytes_per_step{};
-    bool weights_are_fresh = false;
-    for (const auto& [mode, samples] : kinds) {
-      if (server && mode == Mode::kTest) continue;
-      Script script = worker ? worker->write(mode, samples) : server_script(plan, shard);
-      if (std::pair(mode, samples) == kinds.front()) bytes_per_step = bytes_sent_by(script);
-      append_transfers(run, script, weights_are_fresh);
-      weights_are_fresh = mode == Mode::kTest;
-      lay_out(std::move(script), *device, arena, cache);
-    }
-    budgets.push_back({arena.lasting_bytes(), arena.temporary_bytes(), bytes_per_step});
-  }
-  rehearse(runs, node_names(plan));
-  return budgets;
-}
-
-void check_fit(const NodeBudget& needs, uint64_t memory, const std::string& where) {
-  if (needs.lasting_bytes + needs.temporary_bytes <= memory) return;
-  throw InputError("the job needs {} for weights and their state and {} for activations, but {} has {}; {}",
-                   format_bytes(needs.lasting_bytes), format_bytes(needs.temporary_bytes), where, format_bytes(memory),
-                   needs.lasting_bytes > needs.temporary_bytes
-                       ? "use a smaller net, or partition it over more hosts"
-                       : "use a smaller batch_size, more micro_batches, or cache: NONE");
-}
-
-}  // namespace
-
-Planning::Planning(const proto::Job& job, const plan::DataShape& shape)
-    : data(shape), graph(build_graph(job, data)), plan(make_plan(job, graph, data)) {
+plan::Plan checked_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data,
+                        const proto::Strategy& strategy) {
+  plan::Plan plan = make_plan(job, graph, data, strategy);
   // The two travel in one message, with every node's address.
   constexpr size_t kRoomForAddresses = 1'000'000;
   if (const size_t bytes = job.ByteSizeLong() + plan.ByteSizeLong(); bytes > kMaxFrameBytes - kRoomForAddresses) {
     throw InputError("the job and its plan take {}, but a message may have at most {}; use fewer layers or workers",
                      format_bytes(bytes), format_bytes(kMaxFrameBytes));
   }
-  budgets = rehearse_plan(graph, plan, cache_of(job));
+  return plan;
 }
 
-plan::Plan plan_for_team(const proto::Job& job, const plan::DataShape& data, const Team& team) {
-  const Planning planning(job, data);
-  planning.check_memory(team);
-  return planning.plan;
+std::optional<std::string> shortfall_of(const NodeBudget& needs, uint64_t memory, const std::string& where) {
+  if (needs.lasting_bytes + needs.temporary_bytes <= memory) return std::nullopt;
+  return fmt::format(
+      "the job needs {} for weights and their state and {} for activations, but {} has {}; {}",
+      format_bytes(needs.lasting_bytes), format_bytes(needs.temporary_bytes), where, format_bytes(memory),
+      needs.lasting_bytes > needs.temporary_bytes ? "use a smaller net, or more hosts"
+                                                  : "use a smaller batch_size, more micro_batches, or cache: NONE");
 }
 
-void Planning::check_memory(const Team& team) const {
+Proposal try_out(const PlanRequest& request, const Graph& graph, const proto::Strategy& strategy) {
+  Proposal proposal{checked_plan(request.job, graph, request.data, strategy)};
+  proposal.budgets = rehearse_plan(request.job, graph, proposal.plan);
   std::map<std::string, NodeBudget> by_machine;
-  for (size_t node = 0; node < budgets.size(); ++node) {
-    const wire::Member& member = team.members.at(node);
-    NodeBudget& shared = by_machine[member.machine()];
-    shared.lasting_bytes += budgets[node].lasting_bytes;
-    shared.temporary_bytes += budgets[node].temporary_bytes;
-    check_fit(shared, member.machine_memory(), "the host " + member.host_name());
-    check_fit(budgets[node], member.memory(), describe_member(member));
+  for (int index = 0; index < request.nodes.nodes_size() && !proposal.shortfall; ++index) {
+    const plan::Survey::Node& node = request.nodes.nodes(index);
+    const NodeBudget& own = proposal.budgets.at(index);
+    NodeBudget& shared = by_machine[node.machine()];
+    shared.lasting_bytes += own.lasting_bytes;
+    shared.temporary_bytes += own.temporary_bytes;
+    proposal.shortfall = shortfall_of(shared, node.machine_memory(), "the host " + node.host_name());
+    if (!proposal.shortfall) proposal.shortfall = shortfall_of(own, node.memory(), node.name());
   }
+  return proposal;
+}
+
+double load_of(const Proposal& proposal, const plan::Survey& survey) {
+  std::vector<double> needs;
+  for (const NodeBudget& budget : proposal.budgets)
+    needs.push_back(static_cast<double>(budget.lasting_bytes + budget.temporary_bytes));
+  return memory_load(survey, needs);
+}
+
+// The forecast of memory is rough and a rehearsal exact, so the one is corrected by the other.
+Proposal search(const PlanRequest& request, const Graph& graph, const plan::Survey& survey, bool may_spare_servers) {
+  SearchSettings settings{may_spare_servers, kUsualMemoryLoad};
+  for (int searches = 1;; ++searches) {
+    Proposal proposal = try_out(request, graph, search_strategy(request.job, graph, request.data, survey, settings));
+    add_forecasts(request.job, graph, survey, proposal.plan);
+    const double load = load_of(proposal, survey);
+    const double forecast = proposal.plan.forecast().memory_load();
+    if (load <= kUsualMemoryLoad || forecast > settings.memory_load || searches == kMostSearches) return proposal;
+    settings.memory_load = forecast * kUsualMemoryLoad / load;
+  }
+}
+
+}  // namespace
+
+CheckedNet::CheckedNet(const proto::Job& job, plan::DataShape shape)
+    : data(std::move(shape)),
+      graph(build_graph(job, data)),
+      plan(checked_plan(job, graph, data,
+                        job.cluster().has_strategy() ? job.cluster().strategy() : plain_strategy(job.cluster()))) {}
+
+Proposal propose(const PlanRequest& request) {
+  const proto::Cluster& cluster = request.job.cluster();
+  const Graph graph = build_graph(request.job, request.data);
+  if (cluster.has_strategy()) return try_out(request, graph, cluster.strategy());
+  if (request.earlier) {
+    if (Proposal kept = try_out(request, graph, *request.earlier); !kept.shortfall) return kept;
+  }
+  const bool may_spare_servers =
+      cluster.auto_partition() && request.may_spare_servers && cluster.servers() > 0 && !cluster.has_asynchronous();
+  if (cluster.auto_partition() && cluster.workers() > 1 && request.measure)
+    return search(request, graph, request.measure(), may_spare_servers);
+
+  proto::Strategy strategy = plain_strategy(cluster);
+  strategy.set_spares_servers(may_spare_servers);
+  Proposal plain = try_out(request, graph, strategy);
+  if (!plain.shortfall || !cluster.auto_partition()) return plain;
+  plan::Survey assumed = survey_of(usual_hardware(cluster), graph, request.job.updater());
+  for (int node = 0; node < assumed.nodes_size(); ++node)
+    assumed.mutable_nodes(node)->MergeFrom(request.nodes.nodes(node));
+  Proposal smaller = search(request, graph, assumed, may_spare_servers);
+  smaller.plan.clear_forecast();
+  smaller.plan.clear_plain_forecast();
+  return smaller.shortfall ? plain : smaller;
+}
+
+void add_forecasts(const proto::Job& job, const Graph& graph, const plan::Survey& survey, plan::Plan& plan) {
+  Forecaster forecaster(job, graph, plan.data(), survey);
+  *plan.mutable_forecast() = forecaster.forecast(plan.cluster().strategy());
+  Graph unplaced = graph;
+  for (GraphLayer& layer : unplaced.layers) layer.partition_from = layer.workers_from = nullptr;
+  *plan.mutable_plain_forecast() =
+      Forecaster(job, unplaced, plan.data(), survey).forecast(plain_strategy(job.cluster()));
+}
+
+plan::Plan plan_for_team(const PlanRequest& request) {
+  Proposal proposal = propose(request);
+  if (proposal.shortfall) throw InputError("{}", *proposal.shortfall);
+  return std::move(proposal.plan);
 }
 
 }  // namespace weft

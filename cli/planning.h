@@ -1,37 +1,35 @@
 #pragma once
 
-#include "common/transport/edge.h"
+#include "cli/budgets.h"
 #include "server/supervisor.h"
-#include "worker/graph/graph.h"
 
 namespace weft {
 
-// What one node needs, worked out from the scripts that it will run.
-struct NodeBudget {
-  // Weights, gradients that travel, and updater state.
-  size_t lasting_bytes;
-  // Activations and their gradients.
-  size_t temporary_bytes;
-  TrafficBytes bytes_per_step;
-};
-
-// A job checked against its data's shape, planned and rehearsed. It points into the job.
-struct Planning {
+// A job checked against its data's shape. It points into the job.
+struct CheckedNet {
   // Throws an InputError for whatever is wrong in the net.
-  Planning(const proto::Job& job, const plan::DataShape& shape);
-
-  // Throws an InputError if a member, or a machine that several share, has too little memory. Linux would grant it,
-  // and kill the process once it was touched.
-  void check_memory(const Team& team) const;
+  CheckedNet(const proto::Job& job, plan::DataShape shape);
 
   const plan::DataShape data;
   Graph graph;
+  // With the job's own strategy, or else the plain one.
   plan::Plan plan;
-  // By node number.
-  std::vector<NodeBudget> budgets;
 };
 
+// A plan that has been rehearsed.
+struct Proposal {
+  plan::Plan plan;
+  std::vector<NodeBudget> budgets;
+  // Why it does not fit, if so. Linux would grant the memory, and kill the process once it was touched.
+  std::optional<std::string> shortfall;
+};
+
+Proposal propose(const PlanRequest& request);
+
+// Gives the plan its forecasts, from measured nodes.
+void add_forecasts(const proto::Job& job, const Graph& graph, const plan::Survey& survey, plan::Plan& plan);
+
 // A Planner.
-plan::Plan plan_for_team(const proto::Job& job, const plan::DataShape& data, const Team& team);
+plan::Plan plan_for_team(const PlanRequest& request);
 
 }  // namespace weft

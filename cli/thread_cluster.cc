@@ -40,6 +40,7 @@ class ThreadCluster final : public LocalCluster {
 
 plan::Node LocalNodes::identity(int node) const {
   plan::Node identity = plan.nodes(node);
+  identity.clear_threads();
   if (threads && identity.role() == plan::Node::WORKER) identity.set_threads(*threads);
   return identity;
 }

@@ -20,14 +20,14 @@ constexpr double kSecondsToStart = 60;
 void say(const std::string& text) { std::fputs((text + "\n").c_str(), stderr); }
 
 std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions& options) {
-  const LocalNodes nodes{job.planning.plan, job.data, options.threads};
+  const LocalNodes nodes{job.net.plan, job.data, options.threads};
   if (options.listen) return start_listening(nodes, *options.listen);
   return options.processes ? start_processes(nodes) : start_threads(nodes);
 }
 
 std::string describe_result(const PlannedJob& job, const Outcome& outcome, double seconds, const std::string& model,
                             bool as_json) {
-  const int64_t steps = job.planning.plan.steps();
+  const int64_t steps = job.net.plan.steps();
   if (!as_json) {
     return fmt::format("Trained {} in {:.1f} s\n{}Saved {}\n", count_of(steps, "step"), seconds,
                        outcome.test ? describe(*outcome.test) + "\n" : "", model);
@@ -46,7 +46,7 @@ std::string describe_result(const PlannedJob& job, const Outcome& outcome, doubl
 
 std::string train(PlannedJob& job, const TrainOptions& options) {
   const proto::Job& settings = job.file.job();
-  const plan::Plan& plan = job.planning.plan;
+  const plan::Plan& plan = job.net.plan;
   RunFolder folder(options.out, options.resume, say);
   if (options.resume && folder.is_done(settings, plan, folder.find_start(settings, plan))) {
     say("This run is already done");
@@ -71,7 +71,7 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   mission.on_start = [&](const plan::Plan& current, const Team& team, int64_t step) {
     mission.log(
         fmt::format("Training {} {} on {}", settings.name(), describe_steps(current, step), describe_cluster(current)));
-    for (const std::string& warning : team.warnings(settings)) say("Note: " + warning);
+    for (const std::string& note : team.notes(settings, current)) say("Note: " + note);
     progress.emplace(plan.steps(), samples_per_step(plan));
   };
   mission.on_step = [&](const StepResult& step) { progress->show(step); };

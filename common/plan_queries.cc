@@ -10,6 +10,11 @@ int worker_count(const plan::Plan& plan) {
   return static_cast<int>(std::ranges::count(plan.nodes(), plan::Node::WORKER, &plan::Node::role));
 }
 
+bool is_used(const plan::Plan& plan, int node) {
+  if (plan.nodes(node).role() == plan::Node::SERVER) return !plan.cluster().strategy().spares_servers();
+  return std::ranges::count(plan.parts(), node, &plan::Part::worker) > 0;
+}
+
 double samples_per_step(const plan::Plan& plan) {
   const int64_t samples = plan.data().train_samples();
   return static_cast<double>(samples) / static_cast<double>(ceil_div(samples, plan.batch_size()));
@@ -30,6 +35,27 @@ std::vector<std::string> node_names(const plan::Plan& plan) {
   for (const plan::Node& node : plan.nodes()) names.push_back(name_of(node));
   names.emplace_back("the coordinator");
   return names;
+}
+
+std::vector<std::string> remarks_on(const plan::Plan& plan) {
+  const proto::Cluster& cluster = plan.cluster();
+  std::vector<std::string> remarks;
+  const auto leave_out = [&](const char* role, Range ranks, const char* reason, const auto& is_left_out) {
+    std::vector<int> out;
+    for (auto rank = static_cast<int>(ranks.begin); rank < ranks.end; ++rank) {
+      if (is_left_out(rank)) out.push_back(rank);
+    }
+    if (!out.empty())
+      remarks.push_back(
+          fmt::format("leaving out {}{} {}, {}", role, out.size() > 1 ? "s" : "", format_ranks(out), reason));
+  };
+  const auto is_idle = [&](int worker) { return turn_of(cluster, worker) < 0; };
+  const int grouped = group_count(cluster) * group_size(cluster);
+  constexpr const char* kSlows = "which would only slow the job";
+  leave_out("worker", {0, grouped}, kSlows, is_idle);
+  leave_out("worker", {grouped, cluster.workers()}, "so that the groups are equal", is_idle);
+  leave_out("server", {0, cluster.servers()}, kSlows, [&](int) { return cluster.strategy().spares_servers(); });
+  return remarks;
 }
 
 Box to_box(const plan::Box& box) {

@@ -5,14 +5,19 @@
 #include <string>
 #include <vector>
 
+#include "common/groups.h"
 #include "common/tensor/shape.h"
 #include "proto/plan.pb.h"
 
 // Ways to read a plan that workers, servers and the coordinator all need.
 namespace weft {
 
+constexpr uint32_t kPlanFormatVersion = 1;
+
 inline int coordinator_number(const plan::Plan& plan) { return plan.nodes_size(); }
 int worker_count(const plan::Plan& plan);
+// Whether the node has a part in the plan.
+bool is_used(const plan::Plan& plan, int node);
 
 // On average, since an epoch's last batch may be short.
 double samples_per_step(const plan::Plan& plan);
@@ -25,6 +30,8 @@ std::string name_of(const plan::Node& node);
 std::string describe_steps(const plan::Plan& plan, int64_t first_step);
 // By node number, the coordinator included.
 std::vector<std::string> node_names(const plan::Plan& plan);
+// What the user should know of the planner's choices.
+std::vector<std::string> remarks_on(const plan::Plan& plan);
 
 Box to_box(const plan::Box& box);
 plan::Box to_proto(const Box& box);
@@ -37,9 +44,19 @@ Range range_of(const plan::Piece& piece);
 // The shape in which a parameter's pieces are boxes.
 Shape piece_space(const plan::Parameter& parameter);
 
+inline bool is_carried(const plan::Parameter& parameter) {
+  return parameter.treatment().kind() == plan::Treatment::CARRIED;
+}
 // Whether it is saved in the model, and read from starting weights.
 inline bool is_in_model(const plan::Parameter& parameter) {
-  return parameter.treatment().kind() != plan::Treatment::CARRIED;
+  return !is_carried(parameter) && !parameter.has_original();
+}
+inline std::string replica_name(const plan::Parameter& original, int group) {
+  return "group" + std::to_string(group) + "/" + original.name();
+}
+// Whether the job's updater moves it.
+inline bool takes_gradients(const plan::Treatment& treatment) {
+  return treatment.kind() == plan::Treatment::LEARNED && !treatment.reconciled();
 }
 // Whether its users hand in gradient shares.
 inline bool takes_shares(const plan::Treatment& treatment) {

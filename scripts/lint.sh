@@ -19,7 +19,7 @@ changed_files() {
 source_for() {
   local includer
   [[ $1 != *.cc ]] || { echo "$1" && return; }
-  includer=$(git grep --untracked -lF "#include \"$1\"" -- '*.cc' '*.h' | sed 's/.*\.h$/~&/' | LC_ALL=C sort | sed -n '1s/^~*//p')
+  includer=$(git grep --untracked -lF "#include \"$1\"" -- '*.cc' '*.h' '*.inc' | sed '/\.cc$/!s/^/~/' | LC_ALL=C sort | sed -n '1s/^~*//p')
   [[ -z $includer ]] || source_for "$includer"
 }
 

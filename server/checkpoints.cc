@@ -52,9 +52,7 @@ double thread_seconds() {
 
 }  // namespace
 
-int slot_count(const plan::Plan& plan, const plan::Treatment& treatment) {
-  return 1 + state_slots(update_rule(plan.updater(), treatment));
-}
+int slot_count(const plan::Plan& plan, const plan::Treatment& treatment) { return 1 + state_slots(plan, treatment); }
 
 std::string stored_name(const plan::Parameter& parameter, int slot) {
   return slot == 0 && is_in_model(parameter) ? parameter.name()

@@ -118,27 +118,65 @@ plan::DataShape Coordinator::inspect(const proto::Job& job, const wire::Member& 
 }
 
 Outcome Coordinator::run(const Run& run, const Team& team) {
-  check_reach(team);
-  wire::Envelope order;
-  wire::Assignment& assignment = *order.mutable_assignment();
+  wire::Assignment assignment;
   *assignment.mutable_job() = run.job;
   *assignment.mutable_plan() = run.plan;
+  Outcome outcome;
+  engage(
+      std::move(assignment), team, run.has_run, [](wire::Assignment&) {},
+      [&](Channels& channels, const NextEvent& next) { outcome = lead_training(run, channels, next); });
+  return outcome;
+}
+
+plan::Survey Coordinator::survey(const proto::Job& job, const plan::DataShape& data, const Team& team, bool has_run) {
+  return surveys_.survey(job, data, team,
+                         [&](const wire::Assignment& assignment, const std::vector<wire::Probe>& probes) {
+                           std::vector<plan::Survey::Node> findings(probes.size());
+                           const auto adapt = [&](wire::Assignment& own) { *own.mutable_probe() = probes[own.node()]; };
+                           engage(assignment, team, has_run, adapt, [&](Channels& channels, const NextEvent& next) {
+                             const auto tell_all = [&](wire::Envelope& envelope) {
+                               for (int node = 0; node < std::ssize(probes); ++node) channels.tell(node, envelope);
+                             };
+                             for (size_t ready = 0; ready < probes.size();) ready += next().has_ready() ? 1 : 0;
+                             wire::Envelope order;
+                             order.mutable_start();
+                             tell_all(order);
+                             order.mutable_order()->set_last(true);
+                             tell_all(order);
+                             for (size_t done = 0; done < probes.size();) {
+                               const wire::Envelope event = next();
+                               if (event.has_report()) findings.at(event.from()) = event.report().findings();
+                               done += event.has_done() ? 1 : 0;
+                             }
+                           });
+                           return findings;
+                         });
+}
+
+void Coordinator::engage(wire::Assignment common, const Team& team, bool has_run,
+                         const std::function<void(wire::Assignment&)>& adapt,
+                         const std::function<void(Channels&, const NextEvent&)>& lead) {
+  check_reach(team);
+  wire::Envelope order;
+  wire::Assignment& assignment = *order.mutable_assignment() = std::move(common);
+  const int nodes = assignment.plan().nodes_size();
   for (const wire::Member& member : team.members) assignment.add_addresses(member.address());
   assignment.add_addresses(address());
 
-  const auto channels = make_channels(*port_, random_token(), assignment, coordinator_number(run.plan));
-  const Engagement engagement(*this, team.members, run.job, channels, run.has_run);
+  const auto channels = make_channels(*port_, random_token(), assignment, coordinator_number(assignment.plan()));
+  const Engagement engagement(*this, team.members, assignment.job(), channels, has_run);
   const absl::Cleanup end_job = [&] {
     order.mutable_end();
-    for (int node = 0; node < run.plan.nodes_size(); ++node) channels->tell(node, order);
+    for (int node = 0; node < nodes; ++node) channels->tell(node, order);
   };
-  for (int node = 0; node < run.plan.nodes_size(); ++node) {
+  for (int node = 0; node < nodes; ++node) {
     assignment.set_node(node);
     assignment.set_instance(team.members[node].instance());
+    adapt(assignment);
     channels->tell(node, order);
   }
   try {
-    return lead_training(run, *channels, [&] {
+    lead(*channels, [&] {
       wire::Envelope event = next_event();
       return event.generation() == channels->generation() ? event : wire::Envelope();
     });

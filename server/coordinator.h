@@ -2,6 +2,7 @@
 
 #include "common/node/node.h"
 #include "server/roster.h"
+#include "server/survey_book.h"
 #include "server/training.h"
 
 namespace weft {
@@ -26,9 +27,11 @@ class Coordinator {
   // Waits until a member joins, or for a heartbeat period.
   void pause();
 
-  // These two throw a LinkError if a node or a connection is lost, and otherwise the error of a node that failed.
+  // These three throw a LinkError if a node or a connection is lost, and otherwise the error of a node that failed.
   plan::DataShape inspect(const proto::Job& job, const wire::Member& worker);
   Outcome run(const Run& run, const Team& team);
+  // Measures what it has not measured lately.
+  plan::Survey survey(const proto::Job& job, const plan::DataShape& data, const Team& team, bool has_run);
 
   // Ends the wait or the run with this message, and every later one until forgive(). The first reason stands.
   void fail(const std::string& reason);
@@ -48,6 +51,12 @@ class Coordinator {
   };
   class Engagement;
 
+  using NextEvent = std::function<wire::Envelope()>;
+  // Sends each member the assignment, as `adapt` leaves it for that node, and ends the job when `lead` does.
+  void engage(wire::Assignment common, const Team& team, bool has_run,
+              const std::function<void(wire::Assignment&)>& adapt,
+              const std::function<void(Channels&, const NextEvent&)>& lead);
+
   void receive(wire::Envelope envelope, Payload payload);
   void hear(const wire::Member& member);
   void beat();
@@ -61,6 +70,8 @@ class Coordinator {
 
   const Log log_;
   const Desk desk_;
+  // The leading thread's.
+  SurveyBook surveys_;
   Inbox<wire::Envelope> events_;
   // Whatever needs an answer, since the port's thread may not send. An empty one ends the desk's thread.
   Inbox<std::optional<wire::Envelope>> mail_;

@@ -121,7 +121,7 @@ void JobService::run(const Turn& turn) {
     std::vector<std::string> members(team.members.size());
     std::ranges::transform(team.members, members.begin(), describe_member);
     mission.log(fmt::format("training {} on {}", describe_steps(plan, step), fmt::join(members, ", ")));
-    for (const std::string& warning : team.warnings(mission.job)) mission.log(warning);
+    for (const std::string& remark : team.notes(mission.job, plan)) mission.log(remark);
     change_record([&](JobRecord& record) {
       record.set_steps(plan.steps());
       record.set_samples_per_step(samples_per_step(plan));

@@ -2,7 +2,10 @@
 
 #include <set>
 
+#include "common/params/narrowing.h"
 #include "common/params/shard_update.h"
+#include "common/params/updater.h"
+#include "server/asynchronous_server.h"
 
 namespace weft {
 namespace {
@@ -20,45 +23,63 @@ class ParameterServer final : public Role {
   }
 
   void start(const wire::Start& start) override {
+    tick_ = updated_step_ = start.step();
     shard_.load(machine_, start);
-    publish_.run(start.step());
+    publish_.run(tick_);
   }
 
   void obey(const wire::Order& order) override {
     if (shard_.chunks().empty()) return;
-    for (int64_t step = order.begin(); step < order.end(); ++step) {
-      shard_.begin_step(machine_.device(), step);
-      step_.run(step);
-      shard_.end_step(machine_.device(), step);
-    }
-    if (order.snapshot()) shard_.save(machine_, order.end());
+    const int64_t period = reconciliation_period(plan_.cluster());
+    while (updated_step_ + period <= order.end()) update(updated_step_ + period);
+    if (!order.snapshot()) return;
+    if (updated_step_ < order.end()) update(order.end());
+    shard_.save(machine_, order.end());
   }
 
  private:
+  // For the steps up to `end`: one or, with local steps, all since the last reconciliation.
+  void update(int64_t end) {
+    const int64_t step = end - 1;
+    shard_.begin_step(machine_.device(), plan_.cluster().has_local_steps()
+                                             ? kOuterScalars
+                                             : update_scalars(plan_.updater(), step, plan_.steps(), step));
+    step_.run(tick_++);
+    shard_.end_step(machine_.device(), step);
+    updated_step_ = end;
+  }
+
   const plan::Plan& plan_;
   Machine machine_;
   Shard shard_;
   Program publish_;
   Program step_;
+  // What messages are stamped with: the first step's number, and one more for each update.
+  int64_t tick_ = 0;
+  int64_t updated_step_ = 0;
 };
 
 }  // namespace
 
 Duties server_duties(DeviceFactory make_device) {
-  return {.make_role = [make_device = std::move(make_device)](const wire::Assignment& assignment, Channels& channels) {
+  const auto make_role = [make_device = std::move(make_device)](const wire::Assignment& assignment,
+                                                                Channels& channels) -> std::unique_ptr<Role> {
     const plan::Plan& plan = assignment.plan();
-    return std::make_unique<ParameterServer>(plan, assignment.node(), channels,
-                                             make_device({plan.nodes(assignment.node()).threads()}));
-  }};
+    std::unique_ptr<Device> device = make_device({plan.nodes(assignment.node()).threads()});
+    if (plan.cluster().has_asynchronous())
+      return make_asynchronous_server(plan, assignment.node(), channels, std::move(device));
+    return std::make_unique<ParameterServer>(plan, assignment.node(), channels, std::move(device));
+  };
+  return {make_role};
 }
 
-Script server_script(const plan::Plan& plan, const Shard& shard) {
+Script server_script(const plan::Plan& plan, const Shard& shard, std::optional<int> turn) {
   // A chunk is complete once its earliest piece is. Within a piece, chunks leave and are needed first to last.
   std::vector<int> chunks = shard.chunks();
   std::ranges::stable_sort(chunks, std::greater(),
                            [&](int chunk) { return pieces_in(plan, plan.chunks(chunk)).front(); });
   Script script;
-  ShardUpdate update(shard, script);
+  ShardUpdate update(shard, script, turn);
   std::set<int> tables;
   for (const int chunk : chunks) {
     const int bucket = plan.chunks(chunk).bucket();
@@ -70,6 +91,7 @@ Script server_script(const plan::Plan& plan, const Shard& shard) {
   }
   update.finish();
   reclaim_temporaries(script);
+  narrow_transfers(script, plan);
   return script;
 }
 

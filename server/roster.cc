@@ -4,6 +4,7 @@
 
 #include "common/job/job_check.h"
 #include "common/plan_queries.h"
+#include "common/text.h"
 #include "common/transport/port.h"
 
 namespace weft {
@@ -12,32 +13,44 @@ namespace {
 // A member that has missed this much is not given a new job, although it is not yet taken as lost.
 constexpr double kSecondsToBeDoubted = 2;
 
-int default_threads(const wire::Member& member, const Team& team) {
-  const auto workers_beside = std::ranges::count_if(team.members, [&](const wire::Member& other) {
-    return other.node().role() == plan::Node::WORKER && other.machine() == member.machine();
-  });
-  // A server's updates overlap the workers' backward pass, so beside them a team of its own would only take their
-  // cores.
-  if (member.node().role() == plan::Node::SERVER) return workers_beside > 0 ? 1 : member.cores();
-  return std::max(1, std::min(member.cores(), member.machine_cores() / static_cast<int>(workers_beside)));
-}
-
 }  // namespace
 
 int Team::count(plan::Node::Role role) const {
   return static_cast<int>(std::ranges::count(members, role, [](const auto& member) { return member.node().role(); }));
 }
 
-std::vector<std::string> Team::warnings(const proto::Job& job) const {
-  for (const wire::Member& member : members) {
-    if (job.precision() != proto::Precision::BF16 || member.node().role() != plan::Node::WORKER ||
-        member.multiplies_bfloat16())
-      continue;
-    return {fmt::format(
-        "the CPU of {} has neither AVX512-BF16 nor AMX, so it imitates BF16 and is slower than with precision: FP32",
-        describe_member(member))};
+void Team::give_threads(plan::Plan& plan, const std::function<bool(int node)>& is_busy) const {
+  std::map<std::string, int> workers_on;
+  for (int node = 0; node < count(plan::Node::WORKER); ++node)
+    workers_on[members[node].machine()] += is_busy(node) ? 1 : 0;
+  for (int node = 0; node < plan.nodes_size(); ++node) {
+    const wire::Member& member = members.at(node);
+    const int workers = workers_on[member.machine()];
+    int threads = std::clamp(member.machine_cores() / std::max(workers, 1), 1, std::max(member.cores(), 1));
+    // A server's updates overlap the workers' backward pass, so beside them a team of its own would only take their
+    // cores.
+    if (!is_busy(node) || (member.node().role() == plan::Node::SERVER && workers > 0)) threads = 1;
+    if (plan.nodes(node).has_threads()) threads = plan.nodes(node).threads();
+    plan.mutable_nodes(node)->set_threads(member.node().has_threads() ? member.node().threads() : threads);
   }
-  return {};
+}
+
+std::vector<std::string> Team::notes(const proto::Job& job, const plan::Plan& plan) const {
+  std::vector<std::string> notes = remarks_on(plan);
+  if (plan.has_forecast()) {
+    notes.push_back(fmt::format("the predicted step is {}, against {} for plain data parallelism",
+                                format_seconds(plan.forecast().step_seconds()),
+                                format_seconds(plan.plain_forecast().step_seconds())));
+  }
+  const auto imitator = std::ranges::find_if(members, [](const wire::Member& member) {
+    return member.node().role() == plan::Node::WORKER && !member.multiplies_bfloat16();
+  });
+  if (job.precision() == proto::Precision::BF16 && imitator != members.end()) {
+    notes.push_back(fmt::format(
+        "the CPU of {} has neither AVX512-BF16 nor AMX, so it imitates BF16 and is slower than with precision: FP32",
+        describe_member(*imitator)));
+  }
+  return notes;
 }
 
 std::string describe_member(const wire::Member& member) {
@@ -91,9 +104,7 @@ Team Roster::choose(const Quota& quota) const {
   Team team;
   choose_role(plan::Node::WORKER, quota, team);
   choose_role(plan::Node::SERVER, quota, team);
-  for (wire::Member& member : team.members) {
-    if (!member.node().has_threads()) member.mutable_node()->set_threads(default_threads(member, team));
-  }
+
   return team;
 }
 

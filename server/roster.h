@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <set>
 #include <vector>
@@ -27,8 +28,10 @@ struct Team {
   std::vector<std::string> missing;
 
   int count(plan::Node::Role role) const;
+  // Each of the plan's nodes gets what its user chose; else what the plan has; else its part of its machine's cores.
+  void give_threads(plan::Plan& plan, const std::function<bool(int node)>& is_busy) const;
   // What the user should know about running the job on these members.
-  std::vector<std::string> warnings(const proto::Job& job) const;
+  std::vector<std::string> notes(const proto::Job& job, const plan::Plan& plan) const;
 };
 
 // "worker 1 (node7, 10.0.0.7:40123)", or without the rank if it has none.
@@ -48,7 +51,7 @@ class Roster {
   // Takes every member out of choice until it is heard again.
   void doubt_all();
   bool has_doubts() const;
-  // Gives each member a rank and threads.
+  // Gives each member a rank.
   Team choose(const Quota& quota) const;
 
  private:

@@ -1,13 +1,16 @@
 #include "server/run_folder.h"
 
+#include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 #include <unistd.h>
 
 #include <fstream>
 
 #include "common/error.h"
+#include "common/job/job_check.h"
 #include "common/job/job_difference.h"
 #include "common/job/job_file.h"
+#include "common/plan_queries.h"
 #include "common/text.h"
 
 namespace weft {
@@ -47,6 +50,27 @@ bool prepare_and_look(const fs::path& path, bool resume) {
 }
 
 }  // namespace
+
+plan::Plan read_plan(const fs::path& path) {
+  plan::Plan plan;
+  google::protobuf::TextFormat::Parser parser;
+  // So that a later format is reported as such.
+  parser.AllowUnknownField(true);
+  parser.SetRecursionLimit(100);
+  struct : google::protobuf::io::ErrorCollector {
+    void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
+  } silence;
+  parser.RecordErrorsTo(&silence);
+  const Bytes file = map_file(path);
+  if (!parser.ParseFromString(without_byte_order_mark(file.text()), &plan) || plan.format_version() == 0) {
+    throw InputError("{} is not a plan; a run's folder has one, and `weft plan --out` writes one", path.string());
+  }
+  if (plan.format_version() > kPlanFormatVersion) {
+    throw InputError("{} has format version {}, from a later release; this one reads up to {}", path.string(),
+                     plan.format_version(), kPlanFormatVersion);
+  }
+  return plan;
+}
 
 std::vector<std::string> RunFolder::files_in(const fs::path& path) {
   std::vector<std::string> names;
@@ -119,6 +143,30 @@ bool RunFolder::is_done(const proto::Job& job, const plan::Plan& plan, const std
   int64_t last = 0;
   for_each_line(path_ / kMetrics, [&](bool, int64_t step, int64_t) { last = step; });
   return last == plan.steps() && !first_difference(JobFile::read(path_ / kJob).job(), job);
+}
+
+std::optional<proto::Strategy> RunFolder::last_strategy(const proto::Job& job) const {
+  const auto task_of = [](const proto::Job& whole) {
+    proto::Job task;
+    task.set_batch_size(whole.batch_size());
+    task.set_cache(whole.cache());
+    *task.mutable_net() = whole.net();
+    *task.mutable_cluster() = whole.cluster();
+    task.mutable_cluster()->set_workers(whole.cluster().workers());
+    task.mutable_cluster()->set_servers(whole.cluster().servers());
+    task.mutable_cluster()->clear_timeout_seconds();
+    return task.SerializeAsString();
+  };
+  try {
+    if (task_of(JobFile::read(path_ / kJob).job()) != task_of(job)) return std::nullopt;
+    proto::Job replay = job;
+    *replay.mutable_cluster()->mutable_strategy() = read_plan(path_ / kPlan).cluster().strategy();
+    check_job(replay);
+    return replay.cluster().strategy();
+  } catch (const InputError&) {
+    // A new run has neither file, and a checkpoint needs neither.
+    return std::nullopt;
+  }
 }
 
 void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, int64_t step) {

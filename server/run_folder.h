@@ -8,6 +8,9 @@ namespace weft {
 // As users would write it.
 std::string to_text(const google::protobuf::Message& message);
 
+// Throws an InputError if the file is no plan, or is of a later release.
+plan::Plan read_plan(const std::filesystem::path& path);
+
 // The files that a run leaves.
 class RunFolder {
  public:
@@ -34,6 +37,8 @@ class RunFolder {
   // Whether the folder holds the end of this very run.
   bool is_done(const proto::Job& job, const plan::Plan& plan, const std::optional<Checkpoint>& start) const;
 
+  // That of the folder's plan, if this job gives the planner the same task. Keeping it keeps the bits.
+  std::optional<proto::Strategy> last_strategy(const proto::Job& job) const;
   // Saves the job and the plan, drops the metrics after `step`, and claims the disk space for the model.
   void begin(const proto::Job& job, const plan::Plan& plan, int64_t step);
   void append(const std::vector<StepResult>& steps);

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "common/error.h"
+#include "common/groups.h"
 #include "common/params/schedule.h"
 #include "common/text.h"
 
@@ -69,16 +70,18 @@ std::string json_members(const TestResult& test) {
 }
 
 Scoreboard::Scoreboard(const plan::Plan& plan, int64_t first_step) : plan_(plan), step_(first_step) {
-  for (const int worker : plan.reporters()) steps_[worker];
+  turns_.resize(turn_count(plan.cluster()));
+  for (const int worker : plan.reporters()) turns_.at(turn_of(plan.cluster(), worker))[worker];
 }
 
 std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) {
   if (report.has_test()) tests_[worker] = report.test();
-  std::ranges::copy(report.steps(), std::back_inserter(steps_.at(worker)));
+  std::ranges::copy(report.steps(), std::back_inserter(turns_.at(turn_of(plan_.cluster(), worker)).at(worker)));
 
   std::vector<StepResult> finished;
-  const auto queues = steps_ | std::views::values;
-  while (std::ranges::none_of(queues, [](const auto& queue) { return queue.empty(); })) {
+  for (;;) {
+    const auto queues = turns_[step_ % turns_.size()] | std::views::values;
+    if (std::ranges::any_of(queues, [](const auto& queue) { return queue.empty(); })) return finished;
     // The workers move in step, so one worker's time from step to step is the cluster's.
     const wire::Report::Step& first = (*queues.begin()).front();
     StepResult result{step_ + 1, 0, learning_rate_at(plan_.updater(), step_, plan_.steps()), first.seconds()};
@@ -90,12 +93,11 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
     }
     finished.push_back(result);
   }
-  return finished;
 }
 
 std::optional<TestResult> Scoreboard::test() const {
   if (plan_.data().test_samples() == 0) return std::nullopt;
-  if (tests_.size() != steps_.size()) throw LinkError("a worker's test result was lost");
+  if (tests_.size() != turns_.front().size()) throw LinkError("a worker's test result was lost");
   Test sum;
   for (const auto& [worker, part] : tests_) add_to(sum, part);
   TestResult result;

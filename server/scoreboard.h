@@ -37,7 +37,8 @@ class Scoreboard {
  private:
   const plan::Plan& plan_;
   int64_t step_;
-  std::map<int, std::deque<wire::Report::Step>> steps_;
+  // By turn and reporter.
+  std::vector<std::map<int, std::deque<wire::Report::Step>>> turns_;
   std::map<int, wire::Report::Test> tests_;
 };
 

@@ -75,9 +75,28 @@ class Supervisor {
     const int servers = team.count(plan::Node::SERVER);
     if (workers != job.cluster().workers()) job.mutable_cluster()->set_workers(workers);
     if (servers != job.cluster().servers()) job.mutable_cluster()->set_servers(servers);
-    if (has_run_ && !job.cluster().shares().empty() && job.cluster().shares_size() != workers)
-      job.mutable_cluster()->clear_shares();
+    if (!has_run_) return job;
+    // The nodes may no longer be those that the user had in mind.
+    const proto::Cluster& asked = mission_.job.cluster();
+    proto::Cluster& cluster = *job.mutable_cluster();
+    if (asked.shares_size() != workers) cluster.clear_shares();
+    if (workers != asked.workers() || servers != asked.servers()) cluster.clear_strategy();
+    if (asked.has_groups()) {
+      cluster.set_groups(asked.has_workers() ? std::max(1, workers / group_size(asked))
+                                             : std::min(asked.groups(), workers));
+    }
     return job;
+  }
+
+  plan::Plan plan_for(const Team& team, bool measuring) {
+    const proto::Job job = job_for(team);
+    check_job(job);
+    PlanRequest request{
+        job, *data_, describe_team(team), nullptr, folder_.last_strategy(job), !mission_.job.cluster().has_servers()};
+    if (measuring) request.measure = [&] { return coordinator_.survey(job, *data_, team, has_run_); };
+    plan::Plan plan = mission_.planner(request);
+    team.give_threads(plan, [&](int node) { return is_used(plan, node); });
+    return plan;
   }
 
   // Plans for the team, unless it was the last one planned for. If it cannot hold the job, obstacle_ says why.
@@ -88,18 +107,16 @@ class Supervisor {
       return false;
     }
     if (instances_of(team) == planned_for_) return obstacle_.empty();
-    const proto::Job job = job_for(team);
-    if (!data_) data_ = coordinator_.inspect(job, team.members.front());
-    planned_for_ = instances_of(team);
+    if (!data_) data_ = coordinator_.inspect(job_for(team), team.members.front());
+    planned_for_.clear();
     obstacle_.clear();
     try {
-      check_job(job);
-      plan_ = mission_.planner(job, *data_, team);
-      for (int node = 0; node < plan_.nodes_size(); ++node) *plan_.mutable_nodes(node) = team.members.at(node).node();
+      plan_ = plan_for(team, /*measuring=*/true);
     } catch (const InputError& error) {
       if (!has_run_) throw;
       obstacle_ = fmt::format("other nodes, because {}", error.what());
     }
+    planned_for_ = instances_of(team);
     return obstacle_.empty();
   }
 
@@ -150,13 +167,20 @@ class Supervisor {
   bool has_outgrown(const Team& team) {
     if (!has_run_) return false;
     const Team present = coordinator_.choose_team(current_quota());
-    return present.members.size() > team.members.size() && is_fit(present);
+    if (present.members.size() <= team.members.size() || !present.missing.empty()) return false;
+    if (std::exchange(considered_, instances_of(present)) == instances_of(present)) return considered_fits_;
+    try {
+      plan_for(present, /*measuring=*/false);
+      return considered_fits_ = true;
+    } catch (const InputError&) {
+      return considered_fits_ = false;
+    }
   }
 
   void note(const LinkError& loss, const Team& team) {
     if (++fruitless_ > kMostFruitlessLosses)
       throw RunError("{}; after {} such losses in a row, the job gives up", loss.what(), kMostFruitlessLosses);
-    has_run_ = has_run_ || !planned_for_.empty();
+    has_run_ = has_run_ || data_.has_value();
     mission_.log(fmt::format("{}; recovering", loss.what()));
     const auto suspect = static_cast<size_t>(loss.suspect().value_or(-1));
     if (suspect >= team.members.size() || ++strikes_[team.members[suspect].instance()] < kStrikesToBeBenched) return;
@@ -174,6 +198,9 @@ class Supervisor {
 
   std::vector<uint64_t> planned_for_;
   plan::Plan plan_;
+  // The last larger team that was there.
+  std::vector<uint64_t> considered_;
+  bool considered_fits_ = false;
   // What that team lacks, and what the job last said that it waits for.
   std::string obstacle_, announced_;
   Clock::time_point waiting_since_, bench_ends_;

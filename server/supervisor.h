@@ -4,8 +4,22 @@
 
 namespace weft {
 
-// Checks the job against its data and its team, and plans it. It may throw an InputError.
-using Planner = std::function<plan::Plan(const proto::Job&, const plan::DataShape&, const Team&)>;
+// What a job is planned from.
+struct PlanRequest {
+  const proto::Job& job;
+  const plan::DataShape& data;
+  // With no speeds.
+  plan::Survey nodes;
+  // The same with them. Without it, the plan is only chosen to fit.
+  std::function<plan::Survey()> measure;
+  // To be kept, if it still fits.
+  std::optional<proto::Strategy> earlier;
+  // The job did not ask for its servers.
+  bool may_spare_servers = false;
+};
+
+// It throws an InputError if the job is wrong, or the nodes cannot hold it.
+using Planner = std::function<plan::Plan(const PlanRequest&)>;
 
 // A job to be seen through to its end.
 struct Mission {

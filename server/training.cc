@@ -80,7 +80,10 @@ class Leader {
 
   void give_orders() {
     const double step_seconds = outcome_.last_step ? std::max(outcome_.last_step->seconds, 1e-6) : INFINITY;
-    const int64_t ahead = std::max(kStepsAhead, static_cast<int64_t>(kSecondsAhead / step_seconds));
+    const proto::Cluster& cluster = plan_.cluster();
+    const int64_t spread = is_synchronous(cluster) ? 1 : turn_count(cluster) * (cluster.asynchronous().staleness() + 2);
+    const int64_t ahead = std::max(kStepsAhead * spread, static_cast<int64_t>(kSecondsAhead / step_seconds));
+    const int64_t between = reconciliation_period(cluster);
     const int64_t period = run_.job.checkpoint().every_steps();
     while (!ended_) {
       const bool stop = run_.should_stop();
@@ -88,8 +91,13 @@ class Leader {
       if (!stop && (ordered_ - reported_ > ahead / 2 || snapshots >= kSnapshotsAhead)) return;
       int64_t end = stop ? ordered_ : std::min(reported_ + ahead, plan_.steps());
       if (period > 0) end = std::min(end, (ordered_ / period + 1) * period);
-      const bool due = stop || (period > 0 && end % period == 0) || (snapshots == 0 && is_time_to_save());
-
+      const auto is_due = [&] {
+        return (period > 0 && end / period > last_saved_ / period) || (snapshots == 0 && is_time_to_save());
+      };
+      // A snapshot makes the groups reconcile, so it waits until they would anyway.
+      const int64_t first = run_.start.step();
+      if (between > 1 && is_due()) end = std::min(end, first + round_up(ordered_ + 1 - first, between));
+      const bool due = stop || ((end - first) % between == 0 && is_due());
       wire::Envelope envelope;
       wire::Order& order = *envelope.mutable_order();
       order.set_begin(std::exchange(ordered_, end));

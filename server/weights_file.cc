@@ -80,11 +80,17 @@ WeightsFile::WeightsFile(const std::filesystem::path& checkpoint, const plan::Pl
   for (const plan::Parameter& parameter : plan.parameters()) {
     std::vector<Array>& slots = arrays_.emplace_back();
     for (int slot = 0; slot < slot_count(plan, parameter.treatment()); ++slot) {
-      const auto entry = tensors.extract(stored_name(parameter, slot));
-      if (entry.empty() || (is_in_model(parameter) && entry.mapped().shape != to_shape(parameter.shape()))) {
+      auto entry = tensors.find(stored_name(parameter, slot));
+      if (entry == tensors.end() && parameter.has_original()) {
+        // A new group starts with the first one's state.
+        plan::Parameter first = parameter;
+        first.set_name(replica_name(plan.parameters(parameter.original()), 0));
+        entry = tensors.find(stored_name(first, slot));
+      }
+      if (entry == tensors.end() || (!is_carried(parameter) && entry->second.shape != to_shape(parameter.shape()))) {
         throw InputError("{} has no {} of the net's shape", checkpoint.string(), stored_name(parameter, slot));
       }
-      slots.push_back(entry.mapped());
+      slots.push_back(entry->second);
     }
   }
 }

@@ -159,7 +159,7 @@ TEST_F(Resuming, AFinishedRunIsLeftAloneWithOrWithoutItsCheckpoints) {
 }
 
 TEST_F(Resuming, ASignalSavesAndExitsAndTwoRunsNeverShareAFolder) {
-  const std::string endless = "steps: 1000000000 cluster { workers: 2 }";
+  const std::string endless = "steps: 1000000000 cluster { workers: 2 auto_partition: false }";
   size_t saved = 0;
   for (const int signal : {SIGINT, SIGTERM}) {
     Weft weft(command({"--resume", "--processes", "--set", endless}));

@@ -52,7 +52,8 @@ TEST_F(Command, TrainLearnsAndLeavesARunThatCanBeRepeated) {
   EXPECT_THAT(read_file(out + "/plan.pbtxt"), HasSubstr("role: SERVER"));
   EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 5);
 
-  Weft again({"train", out + "/job.pbtxt", "--data", scratch / "", "--out", scratch / "again"});
+  Weft again(
+      {"train", out + "/job.pbtxt", "--plan", out + "/plan.pbtxt", "--data", scratch / "", "--out", scratch / "again"});
   ASSERT_EQ(again.wait(), 0) << again.errors();
   EXPECT_EQ(read_file(scratch / "again/model.safetensors"), read_file(out + "/model.safetensors"));
 
@@ -62,9 +63,11 @@ TEST_F(Command, TrainLearnsAndLeavesARunThatCanBeRepeated) {
 }
 
 TEST_F(Command, PlanShowsPlacementConnectionsAndBytes) {
-  Weft weft({"plan", job, "--workers", "2", "--set", R"(net { layer { name: "fc" partition: INPUT } })"});
+  Weft weft({"plan", job, "--set", "cluster { workers: 2 shares: [1, 1] micro_batches: 1 }", "--set",
+             R"(net { layer { name: "fc" partition: INPUT } layer { name: "loss" partition: BATCH } })"});
   ASSERT_EQ(weft.wait(), 0) << weft.errors();
   EXPECT_THAT(weft.output(), testing::ContainsRegex(R"(fc +dense +\[4, 2\] +6 +INPUT 1\+1 on workers 0, 1)"));
+  EXPECT_THAT(weft.output(), testing::ContainsRegex("This plan +[0-9.]+ ms.*\nPlain data parallelism +[0-9.]+ ms"));
   EXPECT_THAT(weft.output(), HasSubstr("Bridge x2, Slice x2, add x2: 64 B a step"));
 }
 
@@ -84,7 +87,7 @@ TEST_F(Command, EveryShippedJobPlans) {
   for (const char* folder : {"bench/jobs", "examples"}) {
     for (const auto& entry : fs::recursive_directory_iterator(in_source(folder))) {
       const fs::path& path = entry.path();
-      if (path.extension() != ".pbtxt") continue;
+      if (path.extension() != ".pbtxt" || path.parent_path().filename() == "topologies") continue;
       Weft weft({"plan", path, "--json", "--data", scratch / ""});
       ASSERT_EQ(weft.wait(), 0) << weft.errors();
       const int64_t parameters = nlohmann::json::parse(weft.output()).at("parameters");
@@ -178,9 +181,9 @@ class Failure : public Command {
               kSmoothTolerance);
   }
 
-  Weft weft{train_with(
-      {"--processes", "--set",
-       "steps: 1000000000 cluster { workers: 2 servers: 1 timeout_seconds: 2 } checkpoint { every_seconds: 0.05 }"})};
+  Weft weft{train_with({"--processes", "--set",
+                        "steps: 1000000000 cluster { workers: 2 servers: 1 timeout_seconds: 2 auto_partition: false } "
+                        "checkpoint { every_seconds: 0.05 }"})};
   std::map<std::string, int> children;
 };
 

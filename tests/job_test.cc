@@ -174,14 +174,14 @@ TEST_F(Jobs, ParametersAreNamedAsInPyTorch) {
           layer { name: "0" dense { units: 4 use_bias: false } } } } } }
       layer { dense { units: 3 } } layer { softmax_loss {} } })"}});
   std::vector<std::string> names;
-  for (const auto& parameter : job.planning.plan.parameters()) names.push_back(parameter.name());
+  for (const auto& parameter : job.net.plan.parameters()) names.push_back(parameter.name());
   EXPECT_THAT(names, testing::ElementsAre("blocks.0.inner.0.weight", "blocks.1.inner.0.weight", "dense_3.weight",
                                           "dense_3.bias"));
 }
 
 TEST_F(Jobs, EveryFieldThatUsersWriteHasAComment) {
   const std::regex field(R"(^\s*(optional |repeated )?[\w.]+ \w+ = \d+.*;)");
-  for (const char* schema : {"job", "data", "layers", "updater", "weights"}) {
+  for (const char* schema : {"job", "cluster", "hardware", "data", "layers", "updater", "weights"}) {
     std::istringstream lines(read_file(in_source(fmt::format("proto/{}.proto", schema))));
     int fields = 0;
     for (std::string previous, line; std::getline(lines, line); previous = line) {

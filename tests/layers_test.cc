@@ -131,7 +131,7 @@ TEST(Updaters, MatchPyTorchOnGivenGradientsUnderEverySchedule) {
     bench.start();
     bench.write(update.value, start);
     for (int64_t step = 0; step < steps; ++step) {
-      const UpdateScalars scalars = update_scalars(updater, step, steps);
+      const UpdateScalars scalars = update_scalars(updater, step, steps, step);
       bench.write(update.shares[0], {gradients.begin() + step * size, gradients.begin() + (step + 1) * size});
       bench.write(update.scalars, {scalars.learning_rate, scalars.mean_correction, scalars.root_correction, 0});
       program.run(step);

@@ -89,7 +89,7 @@ TEST(Memory, APipelineNeedsNoMoreForMoreMicroBatches) {
   const auto budgets = [&](int count) {
     const std::string setting =
         fmt::format("batch_size: {} cluster {{ workers: 2 micro_batches: {} }}", 64 * count, count);
-    return PlannedJob({.job = job, .settings = {setting}}).planning.budgets;
+    return budgets_of(job, {setting});
   };
   for (const int worker : {0, 1}) EXPECT_LE(budgets(64)[worker].temporary_bytes, budgets(8)[worker].temporary_bytes);
 }
@@ -150,10 +150,10 @@ TEST(Memory, SlicingAndJoiningRowsCopiesNothing) {
 }
 
 TEST(Memory, OneWorkerNeverStoresADenseLayersGradient) {
-  const PlannedJob job({.job = in_source("bench/jobs/wide.pbtxt")});
+  const NodeBudget budget = budgets_of(in_source("bench/jobs/wide.pbtxt"), {}).at(0);
   constexpr size_t kModelBytes = sizeof(float) * (785 * 4096 + 4097 * 4096 + 4097 * 10);
   // The weights and AdamW's two means.
-  EXPECT_LT(job.planning.budgets[0].lasting_bytes + job.planning.budgets[0].temporary_bytes, 3.15 * kModelBytes);
+  EXPECT_LT(budget.lasting_bytes + budget.temporary_bytes, 3.15 * kModelBytes);
 }
 
 }  // namespace

@@ -202,7 +202,7 @@ TEST_F(Settings, WithoutACacheActivationsAreComputedAgainInASmallerArena) {
     return count;
   };
   const auto arena = [](const std::string& file, const char* cache) {
-    return PlannedJob({.job = file, .settings = {cache}}).planning.budgets[0].temporary_bytes;
+    return budgets_of(file, {cache})[0].temporary_bytes;
   };
   EXPECT_GT(products("cache: NONE"), products("cache: DEVICE"));
   EXPECT_LT(arena(job, "cache: NONE"), arena(job, "cache: DEVICE"));

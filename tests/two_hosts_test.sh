@@ -32,7 +32,7 @@ done
 
 # 10 MB at 1 MB/s.
 cat >slow.pbtxt <<'END'
-batch_size: 10 steps: 0 updater { sgd {} } cluster { workers: 2 timeout_seconds: 2 }
+batch_size: 10 steps: 0 updater { sgd {} } cluster { workers: 2 timeout_seconds: 2 auto_partition: false }
 data { train { random { shape: 250000 classes: 2 samples: 10 } } test { random { shape: 250000 classes: 2 samples: 10 } } }
 net { layer { tanh {} workers: 0 } layer { softmax_loss {} workers: 1 } }
 END

@@ -49,7 +49,7 @@ Operands list(op::MergeRows& o) { return {{&o.values, &o.rows.ids}, {&o.merged_i
 Operands list(op::PoolSteps& o) { return {{&o.in, &o.mask}, {&o.out}}; }
 Operands list(op::Rotate& o) { return {{&o.in}, {&o.out}}; }
 Operands list(op::Attend& o) { return with(o.heads, {{}, {&o.out, &o.log_sums}}); }
-Operands list(op::ClassLoss& o) { return {{&o.scores, &o.labels, &o.scale}, {&o.total, &o.gradient, &o.verdicts}}; }
+Operands list(op::SummariseScores& o) { return {{&o.scores, &o.labels}, {&o.summary}}; }
 Operands list(op::PointLoss& o) {
   return {{&o.predictions, &o.labels, &o.scale}, {&o.total, &o.gradient, &o.verdicts}};
 }
@@ -69,6 +69,12 @@ Operands list(op::Recur& o) {
 Operands list(op::RecurGradient& o) {
   return with(o.of,
               {{&o.gradient, &o.previous, &o.saved}, {&o.projected_gradient, &o.hidden_gradient, &o.peephole_terms}});
+}
+
+Operands list(op::ClassLoss& o) {
+  Operands operands{{&o.scores, &o.labels, &o.scale}, {&o.total, &o.gradient, &o.verdicts}};
+  append(operands.reads, o.summaries);
+  return operands;
 }
 
 Operands list(op::PoolMoments& o) {

@@ -344,6 +344,20 @@ struct Verdict {
   float margin;
 };
 
+// What the parts of a loss that is cut by class tell each other about a target.
+struct ScoreSummary {
+  // The highest score, its first class, and the sum of exp(score - peak).
+  float peak, best, powers;
+  // Zero if another part has it.
+  float label_score;
+};
+
+// A ScoreSummary for each row of scores, whose classes begin at `first_class`.
+struct SummariseScores {
+  Tensor summary, scores, labels;
+  int64_t first_class;
+};
+
 // For losses, total[0] = the sum of the targets' losses and, if wanted, gradient = its gradient * weight * scale[0],
 // and verdicts = a Verdict for each target.
 
@@ -355,6 +369,10 @@ struct ClassLoss {
   // Empty for equal ones.
   std::vector<float> class_weights;
   float smoothing = 0;
+  // If the scores are of only some classes: every part's summary in order, where these begin, and how many there are in
+  // all. The parts' totals and verdicts are then terms of sums.
+  std::vector<Tensor> summaries;
+  int64_t first_class = 0, all_classes = 0;
 };
 
 // Squared error of each number or, if `binary`, cross-entropy of its sigmoid.
@@ -373,7 +391,7 @@ using Operation =
                  op::NormaliseChannels, op::ChannelGradientSums, op::NormaliseChannelsGradient, op::NormaliseRows,
                  op::NormaliseRowsGradient, op::LocalResponse, op::Softmax, op::SoftmaxGradient, op::GatherRows,
                  op::ScatterRows, op::MergeRows, op::PoolSteps, op::Rotate, op::Attend, op::AttendGradient, op::Recur,
-                 op::RecurGradient, op::ClassLoss, op::PointLoss>;
+                 op::RecurGradient, op::SummariseScores, op::ClassLoss, op::PointLoss>;
 
 Operands operands_of(Operation& operation);
 

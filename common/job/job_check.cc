@@ -1,7 +1,10 @@
 #include "common/job/job_check.h"
 
+#include <set>
+
 #include <absl/strings/ascii.h>
 
+#include "common/groups.h"
 #include "common/job/field_error.h"
 #include "common/params/updater.h"
 #include "common/text.h"
@@ -11,6 +14,7 @@ namespace {
 
 // Well inside protobuf's own limit, which also counts the messages that carry a job between nodes.
 constexpr int kMaxNesting = 32;
+constexpr int kMostMicroBatches = 4096;
 
 void check_nesting(const google::protobuf::RepeatedPtrField<proto::Layer>& layers, int depth) {
   for (const proto::Layer& layer : layers) {
@@ -20,11 +24,59 @@ void check_nesting(const google::protobuf::RepeatedPtrField<proto::Layer>& layer
   }
 }
 
+void check_groups(const proto::Cluster& cluster) {
+  check_number(cluster, "groups", 1);
+  if (cluster.groups() > cluster.workers()) {
+    throw FieldError(cluster, "groups", "{} need a worker each, but the cluster has {}",
+                     count_of(cluster.groups(), "group"), cluster.workers());
+  }
+  check_number(cluster.asynchronous(), "staleness", 0, 1000);
+  const proto::LocalSteps& local = cluster.local_steps();
+  check_number(local, "every", 1, 1e9);
+  check_number(local, "outer_learning_rate", 0);
+  check_number(local, "outer_momentum", 0, 0.999);
+}
+
+void check_strategy(const proto::Cluster& cluster) {
+  const proto::Strategy& strategy = cluster.strategy();
+  const auto refuse_unless = [&](bool holds, const char* field) {
+    if (holds) return;
+    throw FieldError(strategy, field, "the plan does not fit the job's cluster of {} and {}: look at its {}",
+                     count_of(cluster.workers(), "worker"), count_of(cluster.servers(), "server"), field);
+  };
+  const std::set<int> workers(strategy.workers().begin(), strategy.workers().end());
+  refuse_unless(!workers.empty() && std::ssize(workers) == strategy.workers_size() && *workers.begin() >= 0 &&
+                    *workers.rbegin() < cluster.workers(),
+                "workers");
+  check_number(strategy, "groups", 1);
+  const bool groups_are_free = !cluster.has_groups() && is_synchronous(cluster);
+  refuse_unless(strategy.workers_size() % strategy.groups() == 0 &&
+                    (groups_are_free || strategy.groups() == group_count(cluster)),
+                "groups");
+  const int positions = strategy.workers_size() / strategy.groups();
+  refuse_unless(strategy.shares_size() == positions, "shares");
+  refuse_unless(strategy.group_shares_size() == strategy.groups(), "group_shares");
+  refuse_unless(strategy.threads().empty() || strategy.threads_size() == cluster.workers() + cluster.servers(),
+                "threads");
+  refuse_unless(!strategy.spares_servers() || !cluster.has_asynchronous(), "spares_servers");
+  for (const char* field : {"shares", "group_shares"}) check_number(strategy, field, 0);
+  check_number(strategy, "micro_batches", 1, kMostMicroBatches);
+  check_number(strategy, "chunk_size", 1024, 1 << 24);
+  check_number(strategy, "threads", 1, 1024);
+  for (const proto::Strategy::Choice& choice : strategy.choices()) {
+    check_number(choice, "workers", 0, positions - 1);
+    refuse_unless(std::ssize(std::set(choice.workers().begin(), choice.workers().end())) == choice.workers_size(),
+                  "choices");
+  }
+}
+
 void check_cluster(const proto::Cluster& cluster) {
   check_number(cluster, "workers", 1, kMaxNodesOfARole);
   check_number(cluster, "servers", 0, kMaxNodesOfARole);
   check_number(cluster, "timeout_seconds", 1);
-  check_number(cluster, "micro_batches", 1, 4096);
+  check_number(cluster, "micro_batches", 1, kMostMicroBatches);
+  check_groups(cluster);
+  if (cluster.has_strategy()) check_strategy(cluster);
   check_number(cluster, "shares", 0);
   if (cluster.shares().empty()) return;
   if (cluster.shares_size() != cluster.workers()) {

@@ -6,6 +6,9 @@
 namespace weft {
 
 std::optional<std::string> first_difference(const proto::Job& before, const proto::Job& now) {
+  // Each keeps other state.
+  if (before.cluster().has_local_steps() != now.cluster().has_local_steps())
+    return "cluster.local_steps is set in only one";
   std::string report;
   {
     google::protobuf::util::MessageDifferencer differencer;

@@ -129,7 +129,8 @@ JobFile JobFile::from_text(const std::string& text, const std::string& source) {
 
 void JobFile::set(const std::string& text, const std::string& source) {
   Positions positions;
-  proto::Job parsed = parse_text_job(text, source, positions);
+  proto::Job parsed;
+  parse_text(text, source, parsed, &positions);
   Merger(origins_, source).merge(*job_, parsed, &positions, "");
 }
 

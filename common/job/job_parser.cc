@@ -52,7 +52,7 @@ void collect_enum_values(const protobuf::Descriptor* message, const std::string&
 // Keeps the text parser's first complaint, with a suggestion where a name is unknown.
 class FirstError final : public protobuf::io::ErrorCollector {
  public:
-  explicit FirstError(std::string_view text) : text_(text) {}
+  FirstError(std::string_view text, const protobuf::Descriptor* root) : text_(text), root_(root) {}
 
   void RecordError(int line, int column, absl::string_view complaint) override {
     if (!message_.empty()) return;
@@ -67,11 +67,11 @@ class FirstError final : public protobuf::io::ErrorCollector {
     } else if (std::regex_search(message_, match, std::regex(R"re(enumeration value of "(.*)" for field "(\w+)")re"))) {
       std::vector<const protobuf::Descriptor*> seen;
       std::vector<std::string> values;
-      collect_enum_values(proto::Job::descriptor(), match[2], seen, values);
+      collect_enum_values(root_, match[2], seen, values);
       point_at(match[1]);
       message_ = fmt::format("{} cannot be {}{}", match.str(2), match.str(1), choose_from(match[1], values));
     } else if (message_.starts_with("Interpreting non ascii") || message_.starts_with("Invalid control")) {
-      message_ = "this character cannot stand here; save the job as UTF-8 text, with plain spaces and \"quotes\"";
+      message_ = "this character cannot stand here; save the file as UTF-8 text, with plain spaces and \"quotes\"";
     }
   }
 
@@ -93,6 +93,7 @@ class FirstError final : public protobuf::io::ErrorCollector {
   }
 
   std::string_view text_;
+  const protobuf::Descriptor* root_;
   std::string message_;
   int line_ = 0;
   int column_ = 0;
@@ -117,18 +118,16 @@ void refuse_unknown_fields(const protobuf::Message& message, const std::string& 
 
 }  // namespace
 
-proto::Job parse_text_job(const std::string& text, const std::string& source,
-                          protobuf::TextFormat::ParseInfoTree& positions) {
+void parse_text(const std::string& text, const std::string& source, protobuf::Message& message,
+                protobuf::TextFormat::ParseInfoTree* positions) {
   // A comment runs to the next "\n", so with old Mac line ends it would swallow the rest of the job.
   const std::string lines = absl::StrReplaceAll(without_byte_order_mark(text), {{"\r\n", "\n"}, {"\r", "\n"}});
-  FirstError error(lines);
+  FirstError error(lines, message.GetDescriptor());
   protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
-  parser.WriteLocationsTo(&positions);
+  parser.WriteLocationsTo(positions);
   parser.SetRecursionLimit(kMaxMessageDepth);
-  proto::Job job;
-  if (!parser.ParseFromString(lines, &job)) error.raise(source);
-  return job;
+  if (!parser.ParseFromString(lines, &message)) error.raise(source);
 }
 
 proto::Job parse_json_job(const std::string& text, const std::string& source) {

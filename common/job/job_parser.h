@@ -9,8 +9,9 @@
 // A job from each of its three forms. Errors are InputErrors that begin with `source`, the file's name.
 namespace weft {
 
-proto::Job parse_text_job(const std::string& text, const std::string& source,
-                          google::protobuf::TextFormat::ParseInfoTree& positions);
+// Text serves for users' other files too.
+void parse_text(const std::string& text, const std::string& source, google::protobuf::Message& message,
+                google::protobuf::TextFormat::ParseInfoTree* positions = nullptr);
 proto::Job parse_json_job(const std::string& text, const std::string& source);
 proto::Job parse_binary_job(const std::string& bytes, const std::string& source);
 

@@ -5,6 +5,7 @@
 #include "common/device/cpu/cpu_device.h"
 #include "common/error.h"
 #include "common/host.h"
+#include "common/node/surveyor.h"
 #include "common/plan_queries.h"
 #include "common/transport/client.h"
 
@@ -100,11 +101,13 @@ void Node::retire() {
 
 Node::Order Node::take_part(const wire::Assignment& assignment, Channels& channels) {
   const int coordinator = coordinator_number(assignment.plan());
-  log_(fmt::format("{} of {}", channels.name_of(assignment.node()), assignment.job().name()));
+  log_(fmt::format("{}{} of {}", assignment.has_probe() ? "measuring as " : "", channels.name_of(assignment.node()),
+                   assignment.job().name()));
   wire::Envelope outcome;
   try {
     channels.throw_if_aborted();
-    const std::unique_ptr<Role> role = duties_.make_role(assignment, channels);
+    const std::unique_ptr<Role> role =
+        assignment.has_probe() ? make_surveyor(assignment, channels, duties_) : duties_.make_role(assignment, channels);
     outcome.mutable_ready();
     channels.tell(coordinator, outcome);
     int64_t step = -1;

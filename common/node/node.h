@@ -24,6 +24,8 @@ struct Duties {
   std::function<std::unique_ptr<Role>(const wire::Assignment&, Channels&)> make_role;
   // Opens and checks a job's data, perhaps while another job runs. Only workers have data.
   std::function<plan::DataShape(const proto::Job&)> inspect;
+  // For an assignment that has a probe. Only workers have layers.
+  std::function<plan::Pace(const wire::Assignment&, Channels&)> time_layers;
 };
 
 // A member of a cluster, whether a thread, a child process or a process on another host. It offers itself to the

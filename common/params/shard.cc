@@ -1,7 +1,10 @@
 #include "common/params/shard.h"
 
+#include <cmath>
+
 #include "common/error.h"
 #include "common/params/initial_values.h"
+#include "common/params/narrowing.h"
 #include "common/params/updater.h"
 #include "common/storage/array.h"
 
@@ -25,7 +28,7 @@ Shard::Shard(const plan::Plan& plan, int node, Arena& arena, const std::map<int,
   for (const auto& [bucket, size] : bucket_sizes) {
     Holding& holding = by_bucket_[bucket];
     holding.value = buckets.contains(bucket) ? buckets.at(bucket) : arena.reserve({size});
-    const int slots = state_slots(update_rule(plan.updater(), plan.buckets(bucket).treatment()));
+    const int slots = state_slots(plan, plan.buckets(bucket).treatment());
     for (int slot = 0; slot < slots; ++slot) holding.state.push_back(arena.reserve({size}));
     if (goes_by_row(plan.buckets(bucket)) && !other_users(bucket).empty()) {
       replies_.try_emplace(bucket, plan, bucket, arena.reserve(RowParcel::reply_shape(plan, bucket)));
@@ -61,7 +64,19 @@ Script Shard::publish_script() const {
     }
   }
   for (const auto& [bucket, reply] : replies_) write_row_reply(script, bucket, false);
+  narrow_transfers(script, plan_);
   return script;
+}
+
+void Shard::write_look_ahead(Script& script, int chunk, int updates, const Tensor& out) const {
+  const Holding& holding = by_chunk_.at(chunk);
+  script.emplace_back(op::Sum{out, {holding.value}});
+  const plan::Treatment& treatment = plan_.buckets(plan_.chunks(chunk).bucket()).treatment();
+  const double momentum = plan_.updater().sgd().momentum();
+  if (updates == 0 || momentum == 0 || !takes_gradients(treatment)) return;
+  const double velocities = momentum * (1 - std::pow(momentum, updates)) / (1 - momentum);
+  script.emplace_back(op::Update{
+      out, {}, {holding.state[0]}, scalars_, rule::Sgd{}, {static_cast<float>(velocities * treatment.lr_mult())}});
 }
 
 void Shard::write_row_reply(Script& script, int bucket, bool for_next_step) const {
@@ -110,8 +125,8 @@ void Shard::load(Machine& machine, const wire::Start& start) const {
   }
 }
 
-void Shard::begin_step(Device& device, int64_t step) {
-  host_scalars_ = update_scalars(plan_.updater(), step, plan_.steps());
+void Shard::begin_step(Device& device, const UpdateScalars& scalars) {
+  host_scalars_ = scalars;
   device.upload(scalars_, &host_scalars_);
 }
 

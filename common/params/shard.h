@@ -17,9 +17,14 @@ class Shard {
 
   // In the plan's order.
   const std::vector<int>& chunks() const { return order_; }
+  const Tensor& value(int chunk) const { return by_chunk_.at(chunk).value; }
+  // Those of a bucket, but for this node.
+  std::vector<int> other_users(int bucket) const;
 
   // Sends every starting value to its users.
   Script publish_script() const;
+  // Writes where the chunk's value will be after this many more updates, as far as SGD's momentum tells.
+  void write_look_ahead(Script& script, int chunk, int updates, const Tensor& out) const;
 
   // Opens the edges to the coordinator, which load and save need.
   void connect(Channels& channels) const;
@@ -27,7 +32,7 @@ class Shard {
   void load(Machine& machine, const wire::Start& start) const;
   // Around each run of a script that updates. The second waits for the device, and throws a RunError that names the
   // parameter if an update has made one NaN or infinite.
-  void begin_step(Device& device, int64_t step);
+  void begin_step(Device& device, const UpdateScalars& scalars);
   void end_step(Device& device, int64_t step);
   // Sends each chunk's value and then its state to the coordinator, one tensor at a time.
   void save(Machine& machine, int64_t step) const;
@@ -43,7 +48,6 @@ class Shard {
     std::vector<Tensor> all() const;
   };
 
-  std::vector<int> other_users(int bucket) const;
   // Sends the table's rows that the bucket's reply names.
   void write_row_reply(Script& script, int bucket, bool for_next_step) const;
   Edge stored_edge(int chunk) const { return {Traffic::kStoredWeight, chunk, coordinator_number(plan_)}; }

@@ -11,10 +11,13 @@ using enum Transfer::Kind;
 
 void append(Script& script, const Script& more) { script.insert(script.end(), more.begin(), more.end()); }
 
-std::vector<int> owners_of_learned_weights(const plan::Plan& plan) {
+// Those whose gradients count towards one norm with this node's.
+std::vector<int> fellow_owners(const plan::Plan& plan, int node) {
+  const int group = plan.cluster().has_local_steps() ? turn_of(plan.cluster(), node) : 0;
   std::set<int> owners;
   for (const plan::Chunk& chunk : plan.chunks()) {
-    if (plan.buckets(chunk.bucket()).treatment().kind() == plan::Treatment::LEARNED) owners.insert(chunk.owner());
+    const plan::Treatment& treatment = plan.buckets(chunk.bucket()).treatment();
+    if (takes_gradients(treatment) && treatment.group() == group) owners.insert(chunk.owner());
   }
   return {owners.begin(), owners.end()};
 }
@@ -40,8 +43,8 @@ ShardUpdate::Pending ShardUpdate::begin(int bucket, const Shard::Holding& holdin
                      holding.state,
                      {},
                      shard_.scalars_,
-                     update_rule(plan_.updater(), treatment),
-                     update_settings(plan_.updater(), treatment)}};
+                     update_rule(plan_.updater(), treatment, plan_.cluster().local_steps()),
+                     update_settings(plan_.updater(), treatment, plan_.cluster().local_steps())}};
 }
 
 void ShardUpdate::add_chunk(int chunk, const Tensor& own) {
@@ -50,12 +53,14 @@ void ShardUpdate::add_chunk(int chunk, const Tensor& own) {
   const Tensor value = pending.update.value;
   Script releases;
   for (const int user : plan_.buckets(bucket).users()) {
+    if (turn_ && turn_of(plan_.cluster(), user) != turn_) continue;
     const Tensor& share = pending.update.shares.emplace_back(user == shard_.node_ ? own : Tensor(value.shape()));
     if (user == shard_.node_) continue;
     const Edge gradients{Traffic::kWeightGradient, chunk, user};
     const Edge weights{Traffic::kWeight, chunk, user};
     script_.emplace_back(Transfer{kBorrow, gradients, share});
     releases.emplace_back(Transfer{kRelease, gradients, share});
+    if (turn_) continue;
     pending.before.emplace_back(Transfer{kReclaim, weights, value});
     pending.after.emplace_back(Transfer{kSend, weights, value, /*for_next_step=*/true});
   }
@@ -123,7 +128,7 @@ void ShardUpdate::add_rows(int bucket, const std::vector<TouchedRows>& own) {
 }
 
 void ShardUpdate::submit(int bucket, Pending pending, const Script& releases) {
-  if (!plan_.updater().has_clip_norm() || plan_.buckets(bucket).treatment().kind() != plan::Treatment::LEARNED) {
+  if (!plan_.updater().has_clip_norm() || !takes_gradients(plan_.buckets(bucket).treatment())) {
     pending.after.insert(pending.after.begin(), releases.begin(), releases.end());
     return write(pending);
   }
@@ -150,7 +155,7 @@ void ShardUpdate::finish() {
   const Tensor squared_norm({1});
   script_.emplace_back(op::Sum{own, squares_});
   const std::vector<Tensor> all =
-      all_gather(script_, own, Traffic::kGradientNorm, 0, shard_.node_, owners_of_learned_weights(plan_));
+      all_gather(script_, own, Traffic::kGradientNorm, 0, shard_.node_, fellow_owners(plan_, shard_.node_));
   script_.emplace_back(op::Sum{squared_norm, all});
   for (Pending& pending : clipped_) {
     pending.update.squared_norm = squared_norm;

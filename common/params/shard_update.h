@@ -8,7 +8,9 @@ namespace weft {
 // and sends the new value to the other users. With clip_norm, applying waits for finish().
 class ShardUpdate {
  public:
-  ShardUpdate(const Shard& shard, Script& script) : shard_(shard), plan_(shard.plan_), script_(script) {}
+  // With a `turn`, it takes only the shares of that asynchronous group, and sends no values.
+  ShardUpdate(const Shard& shard, Script& script, std::optional<int> turn = std::nullopt)
+      : shard_(shard), plan_(shard.plan_), script_(script), turn_(turn) {}
 
   // `own` is this node's share, if it is a user.
   void add_chunk(int chunk, const Tensor& own = {});
@@ -33,6 +35,7 @@ class ShardUpdate {
   const Shard& shard_;
   const plan::Plan& plan_;
   Script& script_;
+  const std::optional<int> turn_;
   std::vector<Pending> clipped_;
   std::vector<Tensor> squares_;
 };

@@ -50,7 +50,11 @@ void check_updater(const Updater& updater) {
   }
 }
 
-UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment) {
+UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment, const proto::LocalSteps& outer) {
+  if (treatment.reconciled()) {
+    if (treatment.kind() != plan::Treatment::LEARNED || outer.outer_momentum() == 0) return rule::Sgd{};
+    return rule::Momentum{static_cast<float>(outer.outer_momentum()), /*nesterov=*/true};
+  }
   if (treatment.kind() == plan::Treatment::AVERAGED) return rule::Average{static_cast<float>(treatment.average_rate())};
   if (treatment.kind() != plan::Treatment::LEARNED) return rule::Sgd{};
   const RuleFields rule(updater);
@@ -75,7 +79,12 @@ UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment)
   }
 }
 
-UpdateSettings update_settings(const Updater& updater, const plan::Treatment& treatment) {
+UpdateSettings update_settings(const Updater& updater, const plan::Treatment& treatment,
+                               const proto::LocalSteps& outer) {
+  if (treatment.reconciled()) {
+    return {.rate_multiplier =
+                treatment.kind() == plan::Treatment::LEARNED ? static_cast<float>(outer.outer_learning_rate()) : 1};
+  }
   UpdateSettings settings{.rate_multiplier = static_cast<float>(treatment.lr_mult()),
                           .clip_norm = static_cast<float>(updater.clip_norm()),
                           .clip_value = static_cast<float>(updater.clip_value())};
@@ -88,17 +97,21 @@ int state_slots(const UpdateRule& rule) {
   return std::visit([]<class Rule>(const Rule&) { return Rule::kSlots; }, rule);
 }
 
+int state_slots(const plan::Plan& plan, const plan::Treatment& treatment) {
+  return state_slots(update_rule(plan.updater(), treatment, plan.cluster().local_steps()));
+}
+
 bool ignores_zero_gradients(const Updater& updater, const plan::Treatment& treatment) {
   return (updater.has_adagrad() || (updater.has_sgd() && updater.sgd().momentum() == 0)) &&
          update_settings(updater, treatment).decay == 0;
 }
 
-UpdateScalars update_scalars(const Updater& updater, int64_t step, int64_t steps) {
+UpdateScalars update_scalars(const Updater& updater, int64_t step, int64_t steps, int64_t updates) {
   const RuleFields rule(updater);
-  const auto updates = static_cast<double>(step + 1);
+  const auto count = static_cast<double>(updates + 1);
   return {static_cast<float>(learning_rate_at(updater, step, steps)),
-          static_cast<float>(1 / (1 - std::pow(rule.exact("beta1"), updates))),
-          static_cast<float>(1 / std::sqrt(1 - std::pow(rule.exact("beta2"), updates)))};
+          static_cast<float>(1 / (1 - std::pow(rule.exact("beta1"), count))),
+          static_cast<float>(1 / std::sqrt(1 - std::pow(rule.exact("beta2"), count)))};
 }
 
 }  // namespace weft

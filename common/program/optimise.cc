@@ -183,7 +183,7 @@ void optimise(Script& script, const Device& device, Cache cache) {
   // After fusion, so that an activation is computed again by the very same kernel.
   if (cache == Cache::kNone) recompute_activations(script);
   if (cache == Cache::kHost && !device.shares_host_memory()) stash_activations(script);
-  std::erase_if(script, [](const Instruction& instruction) { return std::holds_alternative<Mark>(instruction); });
+
   Optimiser(script, device).share_memory();
 }
 

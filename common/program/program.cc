@@ -1,8 +1,10 @@
 #include "common/program/program.h"
 
+#include <chrono>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "common/device/cpu/cpu_device.h"
 #include "common/program/optimise.h"
 
 namespace weft {
@@ -10,13 +12,17 @@ namespace {
 
 using Action = std::function<void(int64_t step)>;
 
+bool is_read_in_place(const Transfer& transfer, const Device& device) {
+  return transfer.kind == Transfer::Kind::kBorrow && device.shares_host_memory() && !transfer.narrow;
+}
+
 std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) {
   std::vector<Arena::Lifetime> lifetimes;
   std::unordered_map<const Storage*, size_t> index_of;
   std::unordered_set<const Storage*> borrowed;
   for (size_t at = 0; at < script.size(); ++at) {
     const auto* transfer = std::get_if<Transfer>(&script[at]);
-    if (transfer != nullptr && transfer->kind == Transfer::Kind::kBorrow && device.shares_host_memory()) {
+    if (transfer != nullptr && is_read_in_place(*transfer, device)) {
       borrowed.insert(transfer->tensor.storage().get());
     }
     const Operands operands = operands_of(script[at]);
@@ -37,22 +43,23 @@ Action compile_send(const Transfer& transfer, Machine& machine) {
   Channels::Outlet& outlet = machine.channels().outlet(transfer.edge);
   return [&machine, &outlet, transfer](int64_t step) {
     machine.channels().send(outlet, step + (transfer.for_next_step ? 1 : 0),
-                            machine.payload_of(transfer.tensor, transfer.edge));
+                            transfer.narrow ? machine.narrow_payload_of(transfer.tensor, transfer.edge)
+                                            : machine.payload_of(transfer.tensor, transfer.edge));
   };
 }
 
 Action compile_arrival(const Transfer& transfer, Machine& machine) {
   using enum Transfer::Kind;
   Channels::Inlet& inlet = machine.channels().inlet(transfer.edge);
-  const size_t bytes = transfer.tensor.bytes();
+  const size_t bytes = transfer.bytes_on_wire();
   return [&machine, &inlet, transfer, bytes](int64_t step) {
     if (transfer.kind == kRefresh && inlet.released_step == step) return;
     const std::byte* arrived = machine.channels().receive(inlet, step, bytes);
-    if (transfer.kind == kBorrow && machine.device().shares_host_memory()) {
+    if (is_read_in_place(transfer, machine.device())) {
       transfer.tensor.storage()->address = const_cast<std::byte*>(arrived);
       return;
     }
-    machine.device().upload(transfer.tensor, arrived);
+    transfer.narrow ? machine.widen(transfer.tensor, arrived) : machine.device().upload(transfer.tensor, arrived);
     if (transfer.kind == kBorrow) return;
     machine.device().synchronize();
     machine.channels().release(inlet);
@@ -100,17 +107,43 @@ class Cloakroom {
 
 }  // namespace
 
+const Memory& Machine::at_least(Buffer& buffer, size_t bytes) {
+  if (bytes > buffer.bytes) buffer = {device_->allocate_staging(bytes), bytes};
+  return buffer.memory;
+}
+
+Payload Machine::narrow_payload_of(const Tensor& tensor, const Edge& edge) {
+  const auto* numbers = tensor.data();
+  if (!device_->shares_host_memory()) {
+    auto* copy = reinterpret_cast<float*>(at_least(wide_, tensor.bytes()).get());
+    device_->download(copy, tensor);
+    numbers = copy;
+  }
+  device_->synchronize();
+  const Memory& memory = at_least(staging_[edge], tensor.bytes() / 2);
+  cpu::to_bfloat16({numbers, static_cast<size_t>(tensor.count())}, memory.get());
+  return {{memory.get(), tensor.bytes() / 2}, memory};
+}
+
+void Machine::widen(const Tensor& tensor, const std::byte* narrow) {
+  const auto count = static_cast<size_t>(tensor.count());
+  if (device_->shares_host_memory()) {
+    device_->synchronize();
+    return cpu::from_bfloat16(narrow, {tensor.data(), count});
+  }
+  auto* copy = reinterpret_cast<float*>(at_least(wide_, tensor.bytes()).get());
+  cpu::from_bfloat16(narrow, {copy, count});
+  device_->upload(tensor, copy);
+  device_->synchronize();
+}
+
 Payload Machine::payload_of(const Tensor& tensor, const Edge& edge) {
   if (device_->shares_host_memory()) {
     device_->synchronize();
     const Memory& lender = tensor.storage()->lender;
     return {{tensor.data<std::byte>(), tensor.bytes()}, lender ? lender : arena_.memory()};
   }
-  auto& [memory, capacity] = staging_[edge];
-  if (tensor.bytes() > capacity) {
-    memory = device_->allocate_staging(tensor.bytes());
-    capacity = tensor.bytes();
-  }
+  const Memory& memory = at_least(staging_[edge], tensor.bytes());
   device_->download(memory.get(), tensor);
   device_->synchronize();
   return {{memory.get(), tensor.bytes()}, memory};
@@ -120,7 +153,14 @@ Program::Program(Script script, Machine& machine, Cache cache) {
   optimise(script, machine.device(), cache);
   Cloakroom cloakroom(machine.device());
   std::vector<Arena::Lifetime> lifetimes = lifetimes_in(script, machine.device());
+  Mark mark;
   for (size_t at = 0; at < script.size(); ++at) {
+    if (const auto* next = std::get_if<Mark>(&script[at])) {
+      mark = *next;
+      continue;
+    }
+    const auto* update = operation_as<op::Update>(script[at]);
+    labels_.push_back({mark, update != nullptr && !update->rows.ids});
     if (const auto* transfer = std::get_if<Transfer>(&script[at])) {
       actions_.push_back(compile_transfer(*transfer, machine));
       continue;
@@ -135,6 +175,18 @@ Program::Program(Script script, Machine& machine, Cache cache) {
     actions_.emplace_back([launch = std::move(kernel.launch), scratch](int64_t) { launch(scratch->address); });
   }
   machine.arena().share(std::move(lifetimes));
+}
+
+std::vector<double> Program::time(int64_t step, Device& device) const {
+  std::vector<double> seconds(actions_.size());
+  auto last = std::chrono::steady_clock::now();
+  for (size_t i = 0; i < actions_.size(); ++i) {
+    actions_[i](step);
+    device.synchronize();
+    const auto now = std::chrono::steady_clock::now();
+    seconds[i] = std::chrono::duration<double>(now - std::exchange(last, now)).count();
+  }
+  return seconds;
 }
 
 void lay_out(Script script, const Device& device, Arena& arena, Cache cache) {

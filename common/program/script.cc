@@ -56,7 +56,7 @@ TrafficBytes bytes_sent_by(const Script& script) {
   for (const Instruction& instruction : script) {
     const auto* transfer = std::get_if<Transfer>(&instruction);
     if (transfer != nullptr && transfer->kind == Transfer::Kind::kSend) {
-      bytes.at(static_cast<size_t>(transfer->edge.traffic)) += transfer->tensor.bytes();
+      bytes.at(static_cast<size_t>(transfer->edge.traffic)) += transfer->bytes_on_wire();
     }
   }
   return bytes;

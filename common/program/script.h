@@ -29,10 +29,14 @@ struct Transfer {
   Tensor tensor;
   // What is sent belongs to the step after the one being run, as new weights do.
   bool for_next_step = false;
+  // It travels as bfloat16.
+  bool narrow = false;
+
+  size_t bytes_on_wire() const { return tensor.bytes() / (narrow ? 2 : 1); }
 };
 
-// Says whose instructions follow, for the cache modes: a stage's, going one way through one micro-batch. Stages are
-// numbered in forward order.
+// Says whose instructions follow, for the cache modes and for timing: a stage's, going one way through one micro-batch.
+// Stages are numbered in forward order.
 struct Mark {
   static constexpr int kNoStage = -1;
 

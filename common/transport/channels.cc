@@ -57,6 +57,22 @@ const std::byte* Channels::receive(Inlet& inlet, int64_t step, size_t bytes) {
   return inlet.payload.bytes.data();
 }
 
+size_t Channels::await_any(const std::vector<const std::vector<Inlet*>*>& sets) {
+  std::unique_lock lock(mutex_);
+  const auto is_empty = [](const Inlet* inlet) { return inlet->arrived == inlet->released; };
+  const auto first_full = [&] {
+    return std::ranges::find_if(sets, [&](const auto* set) { return std::ranges::none_of(*set, is_empty); });
+  };
+  // The deadline is on a peer that the first set lacks.
+  while (first_full() == sets.end()) {
+    const Inlet* missing = *std::ranges::find_if(*sets.front(), is_empty);
+    awaits_any_ = true;
+    wait(lock, missing->edge, "for", [&] { return !is_empty(missing) || first_full() != sets.end(); });
+    awaits_any_ = false;
+  }
+  return first_full() - sets.begin();
+}
+
 void Channels::release(Inlet& inlet) {
   wire::Envelope envelope;
   {
@@ -102,7 +118,7 @@ void Channels::accept(const wire::Envelope& envelope, Payload payload) {
     abort_reason_.emplace(fmt::format("{} got a message from node {} that is out of order or not in the plan",
                                       peers_[self_].name, envelope.from()));
   }
-  if (awaited_ == edge || abort_reason_) changed_.notify_one();
+  if (awaited_ == edge || awaits_any_ || abort_reason_) changed_.notify_one();
 }
 
 void Channels::beat() {

@@ -57,6 +57,8 @@ class Channels {
   // Waits for the next tensor, which stays valid until it is released.
   const std::byte* receive(Inlet& inlet, int64_t step, size_t bytes);
   void release(Inlet& inlet);
+  // Waits until a tensor has arrived on every inlet of some set, and returns the position of the first such set.
+  size_t await_any(const std::vector<const std::vector<Inlet*>*>& sets);
 
   // Sends a control message, stamped with this job's generation and this node's number.
   void tell(int peer, wire::Envelope& envelope);
@@ -95,6 +97,7 @@ class Channels {
   std::map<int, Silence> neighbours_;
   // Only news on this edge wakes the waiting thread.
   std::optional<Edge> awaited_;
+  bool awaits_any_ = false;
   std::optional<LinkError> abort_reason_;
 };
 

@@ -19,8 +19,12 @@ enum class Traffic : uint8_t {
   // Among the parts of one layer, and among the owners of weights.
   kStatistics,
   kGradientNorm,
+  // Which asynchronous group the first server takes next.
+  kTurn,
+  // What measures a link.
+  kProbe,
 };
-constexpr size_t kTrafficKinds = 7;
+constexpr size_t kTrafficKinds = 9;
 using TrafficBytes = std::array<uint64_t, kTrafficKinds>;
 
 // One stream of tensors between this node and `peer`. The sender and the receiver each name the other.

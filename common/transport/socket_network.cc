@@ -10,6 +10,7 @@
 
 #include "common/error.h"
 #include "common/transport/edge.h"
+#include "common/transport/prompt_threads.h"
 #include "common/transport/shared_memory.h"
 #include "common/transport/sockets.h"
 
@@ -133,6 +134,8 @@ class SocketPort final : public Port {
  public:
   SocketPort(const std::string& endpoint, std::optional<TcpSettings> tcp, Receiver receiver)
       : tcp_(std::move(tcp)), receiver_(std::move(receiver)), shared_(tcp_ ? tcp_->shared_folder : "") {
+    // ZeroMQ starts its threads with the first socket.
+    const PromptThreads prompt;
     zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
     if (tcp_) {
       // Before anything listens: with no handler, CURVE admits anyone who knows the listener's public key.

@@ -38,7 +38,8 @@ void fuzz_job(const std::string& bytes) {
   const plan::DataShape& shape = kShapes[bytes.find("embedding") == std::string::npos ? 0 : 1];
   // Large plans are slow, and no less sound.
   if (build_graph(file.job(), shape).layers.size() * (cluster.workers() + cluster.servers()) > 500) return;
-  const Planning planning(file.job(), shape);
+  const CheckedNet net(file.job(), shape);
+  rehearse_plan(file.job(), net.graph, net.plan);
 }
 
 void read_all(const Array& array) {
@@ -59,7 +60,7 @@ void fuzz_data(const std::string& bytes) {
 // Past the checksum, which would turn away every changed file.
 void fuzz_checkpoint(const std::string& bytes) {
   static const PlannedJob kJob({.job = WEFT_SOURCE_DIR "/tests/stored/run_1/job.pbtxt"});
-  const plan::Plan& plan = kJob.planning.plan;
+  const plan::Plan& plan = kJob.net.plan;
   const std::filesystem::path path = as_file(bytes);
   const stored::Checkpoint record = read_checkpoint_record(path);
   first_difference(record.job(), kJob.file.job());

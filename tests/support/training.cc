@@ -11,6 +11,20 @@
 #include "tests/support/workbench.h"
 
 namespace weft::test {
+namespace {
+
+std::vector<std::string> without_planner(std::vector<std::string> settings) {
+  settings.insert(settings.begin(), "cluster { auto_partition: false }");
+  return settings;
+}
+
+}  // namespace
+
+std::vector<NodeBudget> budgets_of(const std::string& job, const std::vector<std::string>& settings) {
+  const PlannedJob planned({.job = job, .settings = settings});
+  return rehearse_plan(planned.file.job(), planned.net.graph, planned.net.plan);
+}
+
 Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent) {
   Trained run{read_weights(folder + "/model.safetensors"), {}, bytes_sent};
   std::ifstream metrics(folder + "/metrics.jsonl");
@@ -70,13 +84,15 @@ int Weft::wait() {
 Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
                          const DeviceFactory& make_device, const std::string& out) {
   const Scratch scratch;
-  PlannedJob planned({.job = job, .settings = settings});
+  PlannedJob planned({.job = job, .settings = without_planner(settings)});
   const proto::Job& settled = planned.file.job();
   RunFolder folder(out.empty() ? scratch / "run" : out, /*resume=*/true, log_nothing);
-  const auto cluster = start_threads({planned.planning.plan, planned.data, std::nullopt, make_device});
+  const auto cluster = start_threads({planned.net.plan, planned.data, std::nullopt, make_device});
   const Team team = cluster->coordinator().await_team(settled.cluster().workers(), settled.cluster().servers(), 60);
   Mission mission = planned.mission();
-  mission.log = [](const std::string& loss) { throw std::runtime_error(loss); };
+  mission.log = [](const std::string& news) {
+    if (news.ends_with("recovering")) throw std::runtime_error(news);
+  };
   const Outcome outcome = supervise(cluster->coordinator(), mission, folder, team);
   return read_run(folder.model_path().parent_path(), outcome.bytes_sent);
 }
@@ -100,7 +116,7 @@ Trained train_on_processes(const std::string& job, const std::vector<std::string
                            std::optional<int> threads) {
   const Scratch scratch;
   std::vector<std::string> arguments{"train", job, "--processes", "--json", "--out", scratch / "run"};
-  for (const std::string& setting : settings) arguments.insert(arguments.end(), {"--set", setting});
+  for (const std::string& setting : without_planner(settings)) arguments.insert(arguments.end(), {"--set", setting});
   if (threads) arguments.insert(arguments.end(), {"--threads", std::to_string(*threads)});
   Weft weft(arguments);
   if (weft.wait() != 0) throw std::runtime_error(weft.errors());

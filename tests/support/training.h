@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "cli/budgets.h"
 #include "common/device/cpu/cpu_device.h"
-#include "common/transport/edge.h"
 #include "tests/support/files.h"
 
 namespace weft::test {
@@ -44,12 +44,15 @@ struct Trained {
 
 Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent = {});
 
-// `settings` are as for --set. The first runs inside this process, resuming in `out` if given, and the second through
+// `settings` are as for --set. Unless they say otherwise, the planner makes no choices.
+// The first runs inside this process, resuming in `out` if given, and the second through
 // the real program.
 Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
                          const DeviceFactory& make_device = make_cpu_device, const std::string& out = "");
 Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,
                            std::optional<int> threads = std::nullopt);
+
+std::vector<NodeBudget> budgets_of(const std::string& job, const std::vector<std::string>& settings);
 
 // How far a run's change to the weights is from the reference's, relative to that change: the worst over the
 // parameters. The loss can look healthy while training is wrong, so this is what "the same answer" is judged by.

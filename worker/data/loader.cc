@@ -47,10 +47,10 @@ std::vector<int64_t> Loader::order_of(int64_t epoch) const {
 void Loader::gather_all(const std::stop_token& stop) {
   const int64_t batches_per_epoch = ceil_div(data_.samples(), settings_.batch_size);
   std::vector<int64_t> order;
-  for (int64_t index = 0; index < settings_.batches.size(); ++index) {
-    const int64_t number = settings_.batches.begin + index;
+  for (int64_t index = 0; index * settings_.stride < settings_.batches.size(); ++index) {
+    const int64_t number = settings_.batches.begin + index * settings_.stride;
     const int64_t first = number % batches_per_epoch * settings_.batch_size;
-    if (first == 0 || index == 0) order = order_of(number / batches_per_epoch);
+    if (index == 0 || number % batches_per_epoch < settings_.stride) order = order_of(number / batches_per_epoch);
     std::unique_lock lock(mutex_);
     // The batch taken last is still in use.
     changed_.wait(lock, stop, [&] { return index - (taken_ - 1) < std::ssize(ring_); });

@@ -36,6 +36,8 @@ class Loader {
     uint64_t seed;
     std::vector<Feed> feeds;
     std::vector<Counter> counters;
+    // It gathers the first of the batches, and every so many after it.
+    int64_t stride = 1;
   };
 
   struct Batch {

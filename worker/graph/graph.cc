@@ -253,12 +253,12 @@ class GraphBuilder {
   }
 
   void check_workers(const proto::Layer& config) const {
-    const int workers = job_.cluster().workers();
+    const int workers = group_size(job_.cluster());
     std::set<int> seen;
     for (const int worker : config.workers()) {
       if (worker < 0 || worker >= workers) {
-        throw FieldError(config, "workers", "workers names worker {}, but the cluster has {}, numbered from 0", worker,
-                         count_of(workers, "worker"));
+        throw FieldError(config, "workers", "workers names worker {}, but {} has {}, numbered from 0", worker,
+                         group_count(job_.cluster()) > 1 ? "each group" : "the cluster", count_of(workers, "worker"));
       }
       if (!seen.insert(worker).second) throw FieldError(config, "workers", "workers names worker {} twice", worker);
     }
@@ -296,7 +296,7 @@ const TensorSpec& Graph::output_of(int source) const {
   return source < 0 ? fields.at(field_source(source)) : layers.at(source).definition.output;
 }
 
-bool Graph::carries_state() const { return !std::ranges::all_of(parameters, is_in_model); }
+bool Graph::carries_state() const { return std::ranges::any_of(parameters, is_carried); }
 
 int Graph::main_loss() const {
   auto position = static_cast<int>(layers.size()) - 1;
@@ -306,11 +306,14 @@ int Graph::main_loss() const {
 
 Graph build_graph(const proto::Job& job, const plan::DataShape& data) { return GraphBuilder(job, data).build(); }
 
-const Sharding* requested_sharding(const GraphLayer& layer) {
-  if (layer.partition_from == nullptr) return nullptr;
+const Sharding* find_sharding(const GraphLayer& layer, proto::Partition::Kind partition) {
   const auto& shardings = layer.definition.shardings;
-  const auto found = std::ranges::find(shardings, layer.partition_from->partition(), &Sharding::name);
+  const auto found = std::ranges::find(shardings, partition, &Sharding::name);
   return found == shardings.end() ? nullptr : &*found;
+}
+
+const Sharding* requested_sharding(const GraphLayer& layer) {
+  return layer.partition_from == nullptr ? nullptr : find_sharding(layer, layer.partition_from->partition());
 }
 
 }  // namespace weft

@@ -51,6 +51,8 @@ struct Graph {
 // Throws a FieldError for whatever is wrong in the net.
 Graph build_graph(const proto::Job& job, const plan::DataShape& data);
 
+// Null if the layer has no such sharding.
+const Sharding* find_sharding(const GraphLayer& layer, proto::Partition::Kind partition);
 // The sharding that the job asks of the layer, if it asks for one that the layer has.
 const Sharding* requested_sharding(const GraphLayer& layer);
 

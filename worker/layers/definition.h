@@ -17,6 +17,9 @@ struct TensorSpec {
   Layout layout = Layout::kRowMajor;
   // The data's field, if these are still its own numbers, at most rearranged.
   const plan::DataShape::Field* field = nullptr;
+
+  // None for a loss's output.
+  int64_t sample_size() const { return shape.empty() ? 0 : element_count(shape) / shape[0]; }
 };
 
 struct ParameterSpec {
@@ -92,6 +95,9 @@ struct LayerDefinition {
   int64_t samples_together = 0;
   // Multiplications for a sample's forward pass, beyond a visit to each number.
   double products = 0;
+
+  // Whether its parts may exchange statistics.
+  bool has_exchanges() const { return samples_together > 0 || loss; }
 };
 
 // What a layer is defined from.

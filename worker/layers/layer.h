@@ -40,6 +40,8 @@ struct Call {
   };
   int worker = 0;
   std::vector<Sibling> siblings;
+  // For a loss, those that hold the same samples, itself among them and in the classes' order.
+  std::vector<int> partners;
   // The same on all of them, and for no other layer.
   int layer = 0;
   // Holds an int64_t: the updates applied so far.

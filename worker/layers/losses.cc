@@ -6,6 +6,23 @@
 namespace weft {
 namespace {
 
+// The parts exchange a few numbers for each target, and never the scores.
+void write_over_classes(const Call& call, op::ClassLoss op, Script& script) {
+  const auto gather = [&](const Tensor& own, int phase) {
+    return all_gather(script, own, Traffic::kStatistics, 2 * call.layer + phase, call.worker, call.partners);
+  };
+  const Tensor summary({op.scores.size(0), sizeof(op::ScoreSummary) / sizeof(float)});
+  op.first_class = call.box.back().begin;
+  op.all_classes = call.whole.back();
+  script.emplace_back(op::SummariseScores{summary, op.scores, op.labels, op.first_class});
+  op.summaries = gather(summary, 0);
+  if (op.verdicts) op.verdicts = Tensor::like(call.verdicts);
+  script.emplace_back(op);
+  if (!op.verdicts) return;
+  const std::vector<Tensor> terms = gather(op.verdicts, 1);
+  script.emplace_back(op::Sum{call.verdicts, terms});
+}
+
 // The gradient is made in forward, while the error is at hand. `prototype` has the settings.
 template <class Op>
 class Loss final : public Layer {
@@ -22,6 +39,7 @@ class Loss final : public Layer {
     op.scale = call.loss_scale;
     if constexpr (std::is_same_v<Op, op::ClassLoss>) {
       op.scores = call.inputs[0].rows();
+      if (call.partners.size() > 1) return write_over_classes(call, op, script);
     } else {
       op.predictions = call.inputs[0];
     }
@@ -99,8 +117,11 @@ LayerDefinition define_class_loss(const LayerRequest& request) {
                                 .from_logits = from_logits,
                                 .class_weights = weights,
                                 .smoothing = static_cast<float>(config.label_smoothing())};
+  std::vector<Sharding> shardings = by_batch();
+  const auto last = static_cast<int>(targets.size());
+  for (const auto name : {proto::Partition::OUTPUT, proto::Partition::INPUT}) shardings.push_back({name, last, last});
   return {.layer = std::make_shared<Loss<op::ClassLoss>>(prototype),
-          .shardings = by_batch(),
+          .shardings = shardings,
           .loss = LossSpec{LossSpec::Kind::kClasses, config.loss_weight(), field, element_count(targets) / targets[0],
                            classes, weights}};
 }

@@ -8,9 +8,7 @@
 namespace weft {
 namespace {
 
-// In numbers. About 1 MiB is where ZeroMQ is fastest, and lets the first chunks travel while backward goes on.
-constexpr int64_t kUsualChunk = int64_t{1} << 18;
-// A model of more than 4 GiB has larger chunks instead, or planning it would take minutes.
+// A large model has larger chunks than its strategy says, or planning it would take minutes.
 constexpr int64_t kMostChunks = 4096;
 // Below this, a second message costs more than a second owner saves.
 constexpr int64_t kSmallestChunk = 1024;
@@ -26,6 +24,8 @@ void fill_buckets(const Graph& graph, plan::Plan& plan, bool has_servers) {
       const int64_t samples = to_box(plan.values(part.inputs(0)).box())[0].size() * micro_batches(plan);
       users[part.pieces(i)][part.worker()] +=
           samples * graph.layers[part.layer()].definition.parameters[i].rows_per_sample;
+      if (const plan::Piece& piece = plan.pieces(part.pieces(i)); piece.has_original())
+        users[piece.original()][part.worker()];
     }
   }
   // By a bucket as it is before it has pieces.
@@ -57,11 +57,12 @@ void fill_buckets(const Graph& graph, plan::Plan& plan, bool has_servers) {
 void assign_owners(const Graph& graph, plan::Plan& plan) {
   std::vector<int> servers(plan.nodes_size() - worker_count(plan));
   std::iota(servers.begin(), servers.end(), worker_count(plan));
+  if (plan.cluster().strategy().spares_servers()) servers.clear();
   fill_buckets(graph, plan, !servers.empty());
 
   int64_t total = 0;
   for (const plan::Bucket& bucket : plan.buckets()) total += bucket.size();
-  const int64_t largest = std::max(kUsualChunk, total / kMostChunks);
+  const int64_t largest = std::max(plan.cluster().strategy().chunk_size(), total / kMostChunks);
 
   std::vector<int64_t> load(plan.nodes_size(), 0);
   // By the first piece that each overlaps, and pieces are in forward order.

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 
 #include "common/plan_queries.h"
 
@@ -23,15 +24,44 @@ struct Placement {
   std::vector<Fragment> fragments;
 };
 
+// The readers of an output that need it placed alike. It travels once for them all.
+struct Demand {
+  std::vector<std::pair<int, Box>> places;
+  size_t readers = 0;
+  Placement offered;
+  // Once it has arrived, one for each read still to come.
+  std::deque<Placement> copies;
+};
+
 class Wiring {
  public:
-  Wiring(const Graph& graph, const proto::Cluster& cluster, plan::Plan& plan)
-      : graph_(graph), cluster_(cluster), plan_(plan), readers_(graph.layers.size()), outputs_(graph.layers.size()) {
-    for (const GraphLayer& layer : graph.layers) {
-      for (const int input : layer.inputs) {
-        if (input >= 0) ++readers_[input];
+  Wiring(const Graph& graph, plan::Plan& plan) : graph_(graph), plan_(plan) {}
+
+  // `parameters` has the one that this group uses for each of the graph's.
+  void add_group(const Group& group, const std::vector<int>& parameters) {
+    group_ = &group;
+    parameters_ = &parameters;
+    const std::vector<Division> divisions = choose_divisions(graph_, plan_.cluster().strategy(), group);
+    demands_.assign(divisions.size(), {});
+    for (size_t position = 0; position < divisions.size(); ++position) {
+      const GraphLayer& layer = graph_.layers[position];
+      for (const int source : layer.inputs) {
+        if (source >= 0) ++demand_for(source, divisions[position]).readers;
       }
     }
+    for (size_t position = 0; position < divisions.size(); ++position)
+      add_layer(static_cast<int>(position), divisions[position]);
+  }
+
+ private:
+  Demand& demand_for(int source, const Division& reader) {
+    std::vector<std::pair<int, Box>> places;
+    for (const Share& share : reader.shares) {
+      places.emplace_back(share.worker, reader.box_of(graph_.output_of(source).shape, reader.sharding->input, share));
+    }
+    std::vector<Demand>& demands = demands_[source];
+    const auto found = std::ranges::find(demands, places, &Demand::places);
+    return found != demands.end() ? *found : demands.emplace_back(std::move(places));
   }
 
   void add_layer(int position, const Division& division) {
@@ -55,10 +85,11 @@ class Wiring {
         plan_.add_reporters(share.worker);
       }
     }
-    if (!layer.definition.loss) hand_to_readers(output);
+    if (layer.definition.loss) return;
+    std::deque<Placement> copies = split(output, demands_[position].size());
+    for (size_t i = 0; i < copies.size(); ++i) demands_[position][i].offered = std::move(copies[i]);
   }
 
- private:
   plan::Part& add_part(int worker) {
     if (plan_.parts_size() == kMostParts) {
       throw InputError(
@@ -84,25 +115,23 @@ class Wiring {
     return {part.worker(), box, plan_.values_size() - 1};
   }
 
-  // For one micro-batch.
-  Shape source_shape() const {
-    Shape shape = graph_.output_of(source_).shape;
-    shape[0] = plan_.micro_batch_size();
-    return shape;
-  }
+  const Shape& source_shape() const { return graph_.output_of(source_).shape; }
 
   // The piece of the layer's parameter that a share of the division uses, or -1.
   int piece_for(size_t index, const Division& division, size_t share) {
     const GraphLayer& layer = graph_.layers[layer_];
-    const int position = layer.parameters[index];
+    const int position = (*parameters_)[layer.parameters[index]];
     const Shape space = piece_space(plan_.parameters(position));
-    const int dim = is_in_model(plan_.parameters(position)) ? division.sharding->parameters[index] : 1;
-    if (dim == Sharding::kFirstPart && share > 0) return -1;
-    const bool reshaped =
-        is_in_model(plan_.parameters(position)) && layer.definition.parameters[index].seen_as() != space;
-    const bool is_cut = dim >= 0 && division.shares.size() > 1;
-    const Box box = is_cut && !reshaped ? division.box_of(space, dim, division.shares[share]) : whole_box(space);
-    bool conflicts = is_cut && reshaped;
+    Box box = whole_box(space);
+    bool conflicts = false;
+    if (is_carried(plan_.parameters(position))) {
+      box[1] = division.box_of({0}, 0, division.shares[share])[0];
+    } else if (const int dim = division.sharding->parameters[index]; dim == Sharding::kFirstPart && share > 0) {
+      return -1;
+    } else if (dim >= 0 && division.shares.size() > 1) {
+      conflicts = layer.definition.parameters[index].seen_as() != space;
+      if (!conflicts) box[dim] = division.cut(space[dim], division.shares[share]);
+    }
     for (const int piece : pieces_of_[position]) {
       const Box other = to_box(plan_.pieces(piece).box());
       if (other == box && !conflicts) return piece;
@@ -121,14 +150,13 @@ class Wiring {
   }
 
   // Gives each reader values of its own, so that every gradient has one writer.
-  void hand_to_readers(const Placement& output) {
-    std::deque<Placement>& copies = outputs_[layer_];
-    copies.assign(readers_[layer_], {output.dim, {}});
-    for (const Fragment& fragment : output.fragments) {
-      const std::vector<Fragment> split =
-          cut(fragment, std::vector<Box>(copies.size(), fragment.box), Sharding::kWhole);
-      for (size_t i = 0; i < copies.size(); ++i) copies[i].fragments.push_back(split[i]);
+  std::deque<Placement> split(const Placement& placement, size_t readers) {
+    std::deque<Placement> copies(readers, {placement.dim, {}});
+    for (const Fragment& fragment : placement.fragments) {
+      const std::vector<Fragment> parts = cut(fragment, std::vector<Box>(readers, fragment.box), Sharding::kWhole);
+      for (size_t i = 0; i < readers; ++i) copies[i].fragments.push_back(parts[i]);
     }
+    return copies;
   }
 
   // Places one of the layer's inputs as the division needs it, with one fragment for each share.
@@ -139,20 +167,28 @@ class Wiring {
     const int dim =
         layer.is_side_input(input) && division.sharding->input != 0 ? Sharding::kWhole : division.sharding->input;
     if (source < 0) return read_data(dim, division);
-    Placement have = std::move(outputs_[source].front());
-    outputs_[source].pop_front();
+    Demand& demand = demand_for(source, division);
+    if (demand.copies.empty()) {
+      exchange_ = exchanges_++;
+      demand.copies = split(deliver(std::move(demand.offered), dim, division), demand.readers);
+      exchange_.reset();
+    }
+    Placement copy = std::move(demand.copies.front());
+    demand.copies.pop_front();
+    return copy;
+  }
 
-    exchange_ = exchanges_++;
+  Placement deliver(Placement have, int dim, const Division& division) {
+    // It was repeated for this very reader.
+    if (have.dim == Sharding::kWhole) return have;
     // Summing everything on every worker would send workers^2 tensors. So each sums a slice, and then they gather.
     if (have.dim == Sharding::kPartial && dim == Sharding::kWhole && have.fragments.size() > 1 &&
         division.shares.size() > 1) {
       std::vector<int> workers(have.fragments.size());
       std::ranges::transform(have.fragments, workers.begin(), &Fragment::worker);
-      have = exchange(have, 0, {nullptr, divide(plan_.micro_batch_size(), workers, cluster_)});
+      have = exchange(have, 0, {nullptr, group_->divide(group_->samples.size(), workers), group_->samples});
     }
-    have = exchange(have, dim, division);
-    exchange_.reset();
-    return have;
+    return exchange(have, dim, division);
   }
 
   // Every worker reads the data itself.
@@ -244,11 +280,11 @@ class Wiring {
   }
 
   const Graph& graph_;
-  const proto::Cluster& cluster_;
   plan::Plan& plan_;
-  // By layer: how often its output is read, and a placement for each read still to come.
-  std::vector<size_t> readers_;
-  std::vector<std::deque<Placement>> outputs_;
+  const Group* group_ = nullptr;
+  const std::vector<int>* parameters_ = nullptr;
+  // By layer.
+  std::vector<std::vector<Demand>> demands_;
   int bridges_ = 0;
   int exchanges_ = 0;
 
@@ -264,10 +300,18 @@ class Wiring {
 
 }  // namespace
 
-void wire_parts(const Graph& graph, const std::vector<Division>& divisions, const proto::Cluster& cluster,
-                plan::Plan& plan) {
-  Wiring wiring(graph, cluster, plan);
-  for (size_t layer = 0; layer < divisions.size(); ++layer) wiring.add_layer(static_cast<int>(layer), divisions[layer]);
+void wire_parts(const Graph& graph, const std::vector<Group>& groups, plan::Plan& plan) {
+  Wiring wiring(graph, plan);
+  std::vector<int> parameters(graph.parameters.size());
+  std::iota(parameters.begin(), parameters.end(), 0);
+  for (const Group& group : groups) {
+    for (int index = 0; index < plan.parameters_size(); ++index) {
+      const plan::Parameter& parameter = plan.parameters(index);
+      if (parameter.has_original() && parameter.treatment().group() == &group - groups.data())
+        parameters[parameter.original()] = index;
+    }
+    if (!group.samples.empty()) wiring.add_group(group, parameters);
+  }
 }
 
 }  // namespace weft

@@ -6,7 +6,6 @@ namespace weft {
 
 // Fills in the plan's values, parts, reporters and pieces: each layer's parts on their workers, and the
 // connection layers between them.
-void wire_parts(const Graph& graph, const std::vector<Division>& divisions, const proto::Cluster& cluster,
-                plan::Plan& plan);
+void wire_parts(const Graph& graph, const std::vector<Group>& groups, plan::Plan& plan);
 
 }  // namespace weft

@@ -1,5 +1,7 @@
 #include "worker/runtime/script_writer.h"
 
+#include "common/params/narrowing.h"
+
 #include <deque>
 
 #include "worker/connection/connection.h"
@@ -44,6 +46,7 @@ Script ScriptWriter::write() && {
   script_.emplace_back(Mark{});
   if (mode_ == Mode::kTrain) traffic_.finish();
   reclaim_temporaries(script_);
+  narrow_transfers(script_, plan_);
   return std::move(script_);
 }
 
@@ -177,9 +180,10 @@ void ScriptWriter::locate(const plan::Part& part, const Pass& pass, Call& call) 
   call.worker = part.worker();
   call.layer = part.layer();
   call.step = worker_.step_;
-  if (worker_.graph_.layers[part.layer()].definition.samples_together == 0) return;
+  if (!worker_.graph_.layers[part.layer()].definition.has_exchanges()) return;
   for (const plan::Part* sibling : worker_.siblings_.at(part.layer())) {
     const Box box = box_in_batch(*sibling);
+    if (box[0] == call.box[0]) call.partners.push_back(sibling->worker());
     if (std::equal(box.begin() + 1, box.end(), call.box.begin() + 1))
       call.siblings.push_back({sibling->worker(), box[0]});
   }

@@ -11,21 +11,24 @@ WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int wor
     if (part.worker() != worker) continue;
     parts_.push_back(&part);
     if (!part.has_compute()) continue;
-    siblings_[part.layer()];
     for (const int piece : part.pieces()) {
-      if (piece < 0 || is_in_model(plan.parameters(plan.pieces(piece).parameter()))) continue;
+      if (piece < 0 || !is_carried(plan.parameters(plan.pieces(piece).parameter()))) continue;
       test_states_[piece] = arena.reserve(weights_.value(piece).shape());
     }
     const std::optional<LossSpec>& loss = graph.layers.at(part.layer()).definition.loss;
     if (loss) losses_.push_back(&part);
     if (loss && part.layer() == graph.main_loss() && plan.data().test_samples() > 0) {
-      judged_rows_ = to_box(plan.values(part.inputs(0)).box())[0];
+      const Box box = to_box(plan.values(part.inputs(0)).box());
+      // The parts of a loss that is cut by class all reach the same verdicts.
+      if (box.back().begin == 0) judged_rows_ = box[0];
       verdicts_ = arena.reserve(
-          {micro_batches(plan), judged_rows_.size(), loss->targets * int64_t{sizeof(op::Verdict) / sizeof(float)}});
+          {micro_batches(plan), box[0].size(), loss->targets * int64_t{sizeof(op::Verdict) / sizeof(float)}});
     }
   }
+  const int turn = turn_of(plan.cluster(), worker);
   for (const plan::Part& part : plan.parts()) {
-    if (part.has_compute() && siblings_.contains(part.layer())) siblings_[part.layer()].push_back(&part);
+    if (!part.has_compute() || !graph.layers[part.layer()].definition.has_exchanges()) continue;
+    if (turn_of(plan.cluster(), part.worker()) == turn) siblings_[part.layer()].push_back(&part);
   }
   reserve_feeds(arena);
   step_ = arena.reserve({sizeof(int64_t) / sizeof(float)});

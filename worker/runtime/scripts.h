@@ -26,6 +26,7 @@ class WorkerScripts {
   Script forget_script(Mode mode) const;
 
   Shard& shard() { return weights_.shard(); }
+  const Weights& weights() const { return weights_; }
   const std::vector<Feed>& feeds() const { return feeds_; }
   // Holds an int64_t.
   const Tensor& step() const { return step_; }
@@ -51,7 +52,7 @@ class WorkerScripts {
   const int worker_;
   std::vector<const plan::Part*> parts_;
   std::vector<const plan::Part*> losses_;
-  // By layer that has a part here: every worker's part of it.
+  // By layer that has exchanges: its parts on the workers that take the same steps.
   std::map<int, std::vector<const plan::Part*>> siblings_;
   // By worker.
   std::vector<int> leads_;

@@ -1,5 +1,9 @@
 #include "worker/runtime/weights.h"
 
+#include <ranges>
+
+#include "common/params/narrowing.h"
+
 namespace weft {
 namespace {
 
@@ -57,6 +61,67 @@ Script Weights::start_script() const {
     if (chunk.owner() == worker_ || !values_.contains(chunk.bucket()) || gradients_.contains(chunk.bucket())) continue;
     script.emplace_back(transfer(kReceive, Traffic::kWeight, index));
   }
+  return script;
+}
+
+std::vector<int> Weights::moving_pieces() const {
+  std::vector<int> pieces;
+  for (const auto& [index, value] : values_) {
+    const plan::Bucket& bucket = plan_.buckets(index);
+    if (!takes_shares(bucket.treatment()) || bucket.treatment().reconciled()) continue;
+    pieces.insert(pieces.end(), bucket.pieces().begin(), bucket.pieces().end());
+  }
+  std::ranges::sort(pieces);
+  return pieces;
+}
+
+Script Weights::fetch_script() const {
+  Script script;
+  WeightTraffic traffic(*this, {}, script);
+  for (const int piece : moving_pieces()) traffic.await(piece);
+  for (const int chunk : shard_.chunks()) {
+    const int bucket = plan_.chunks(chunk).bucket();
+    if (plan_.buckets(bucket).treatment().reconciled()) continue;
+    for (const int user : shard_.other_users(bucket)) {
+      script.emplace_back(Transfer{kReclaim, {Traffic::kWeight, chunk, user}, shard_.value(chunk)});
+    }
+  }
+  narrow_transfers(script, plan_);
+  return script;
+}
+
+Script Weights::reconcile_script() const {
+  Script script;
+  std::map<int, int> uses;
+  const std::vector<int> replicas = moving_pieces();
+  for (const int replica : replicas) uses[plan_.pieces(replica).original()] = 1;
+  WeightTraffic traffic(*this, uses, script);
+  // In the order of a backward pass, which servers expect.
+  for (const int replica : replicas | std::views::reverse) {
+    const int original = plan_.pieces(replica).original();
+    const auto users = static_cast<float>(plan_.buckets(plan_.pieces(original).bucket()).users_size());
+    const Tensor negated = Tensor::like(value(replica));
+    const Tensor difference = Tensor::like(negated);
+    script.emplace_back(op::Activate{negated, value(replica), Activation::kScale, {-1}});
+    script.emplace_back(op::Sum{difference, {value(original), negated}});
+    const Tensor share = traffic.gradient(original);
+    script.emplace_back(op::Activate{share, difference, Activation::kScale, {1 / users}});
+    traffic.hand_in(original, share, {});
+  }
+  traffic.finish(/*reconciling=*/true);
+  narrow_transfers(script, plan_);
+  return script;
+}
+
+Script Weights::adopt_script() const {
+  Script script;
+  WeightTraffic traffic(*this, {}, script);
+  for (const int replica : moving_pieces()) {
+    const int original = plan_.pieces(replica).original();
+    traffic.await(original);
+    script.emplace_back(op::Sum{value(replica), {value(original)}});
+  }
+  narrow_transfers(script, plan_);
   return script;
 }
 
@@ -143,10 +208,11 @@ void WeightTraffic::send_rows(int bucket) {
   script_.emplace_back(Transfer{kSend, edge, parcel.all()});
 }
 
-void WeightTraffic::finish() {
+void WeightTraffic::finish(bool reconciling) {
   for (const auto& [bucket, touched] : touched_) update_.add_rows(bucket, touched);
   for (const int chunk : weights_.shard_.chunks()) {
     const plan::Chunk& place = plan_.chunks(chunk);
+    if (plan_.buckets(place.bucket()).treatment().reconciled() != reconciling) continue;
     const auto gradients = weights_.gradients_.find(place.bucket());
     if (gradients != weights_.gradients_.end()) update_.add_chunk(chunk, gradients->second.slice(0, range_of(place)));
   }

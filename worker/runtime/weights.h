@@ -19,6 +19,14 @@ class Weights {
   // Sends the starting values that it owns, and takes those that no step will bring.
   Script start_script() const;
 
+  // For groups that are not synchronous. Takes the new values that the next step would, and waits until others have
+  // taken this worker's.
+  Script fetch_script() const;
+  // With local steps, after that: hands in how far each replica has moved, and updates the originals that it owns.
+  Script reconcile_script() const;
+  // And then sets each replica to its original.
+  Script adopt_script() const;
+
  private:
   friend class WeightTraffic;
 
@@ -29,6 +37,8 @@ class Weights {
   };
 
   Tensor view(const std::map<int, Tensor>& buckets, int piece) const;
+  // The pieces that its layers use, if they take shares.
+  std::vector<int> moving_pieces() const;
   Transfer transfer(Transfer::Kind kind, Traffic traffic, int chunk) const;
 
   const plan::Plan& plan_;
@@ -57,7 +67,7 @@ class WeightTraffic {
   // what is now complete.
   void hand_in(int piece, const Tensor& gradient, const TouchedRows& touched);
   // After backward: updates the rest of what this worker owns, in the order that the next forward needs it.
-  void finish();
+  void finish(bool reconciling = false);
 
  private:
   const plan::Bucket& bucket_of(int piece) const { return plan_.buckets(plan_.pieces(piece).bucket()); }

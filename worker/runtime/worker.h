@@ -7,6 +7,6 @@
 namespace weft {
 
 // Makes a Node a worker. The folder must outlive it.
-Duties worker_duties(DataFolder& folder, DeviceFactory make_device);
+Duties worker_duties(DataFolder& folder, const DeviceFactory& make_device);
 
 }  // namespace weft

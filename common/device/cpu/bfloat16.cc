@@ -1,5 +1,6 @@
 // Products of factors that are rounded to bfloat16. oneDNN multiplies them where the processor can. Elsewhere they are
 // widened again for the fp32 kernels, which gives the same products.
+#include "common/device/cpu/cpu_device.h"
 #include "common/device/cpu/kernels.h"
 #include "common/device/cpu/parallel.h"
 
@@ -13,18 +14,24 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
+using Halves = hn::Rebind<hwy::bfloat16_t, Floats>;
+
+void narrow_numbers(const float* in, hwy::bfloat16_t* out, Range range) {
+  for_each_vector(range,
+                  [&](int64_t i, auto lanes) { lanes.store(hn::DemoteTo(Halves(), lanes.load(in + i)), out + i); });
+}
+
+void widen_numbers(const hwy::bfloat16_t* in, float* out, Range range) {
+  for_each_vector(range,
+                  [&](int64_t i, auto lanes) { lanes.store(hn::PromoteTo(Floats(), lanes.load(in + i)), out + i); });
+}
+
 void round_numbers(const op::Copy& op, Range range) {
-  const hn::Rebind<hwy::bfloat16_t, Floats> halves;
   const float* in = op.in.data();
-  const bool narrow = op.out.type() == DataType::kBFloat16;
-  auto* out = op.out.data<std::byte>();
+  if (op.out.type() == DataType::kBFloat16) return narrow_numbers(in, op.out.data<hwy::bfloat16_t>(), range);
+  float* out = op.out.data();
   for_each_vector(range, [&](int64_t i, auto lanes) {
-    const auto rounded = hn::DemoteTo(halves, lanes.load(in + i));
-    if (narrow) {
-      lanes.store(rounded, reinterpret_cast<hwy::bfloat16_t*>(out) + i);
-    } else {
-      lanes.store(hn::PromoteTo(Floats(), rounded), reinterpret_cast<float*>(out) + i);
-    }
+    lanes.store(hn::PromoteTo(Floats(), hn::DemoteTo(Halves(), lanes.load(in + i))), out + i);
   });
 }
 
@@ -36,6 +43,8 @@ HWY_AFTER_NAMESPACE();
 namespace weft::cpu {
 
 HWY_EXPORT(round_numbers);
+HWY_EXPORT(narrow_numbers);
+HWY_EXPORT(widen_numbers);
 
 namespace {
 
@@ -81,6 +90,16 @@ Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) {
 Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) {
   using Op = op::ConvolveWeightGradient;
   return with_rounded(op, {&Op::gradient, &Op::in}, onednn::multiplies_bfloat16());
+}
+
+void to_bfloat16(std::span<const float> numbers, std::byte* narrow) {
+  HWY_DYNAMIC_DISPATCH(narrow_numbers)(numbers.data(), reinterpret_cast<hwy::bfloat16_t*>(narrow),
+                                       {0, std::ssize(numbers)});
+}
+
+void from_bfloat16(const std::byte* narrow, std::span<float> numbers) {
+  HWY_DYNAMIC_DISPATCH(widen_numbers)(reinterpret_cast<const hwy::bfloat16_t*>(narrow), numbers.data(),
+                                      {0, std::ssize(numbers)});
 }
 
 }  // namespace weft::cpu

@@ -40,6 +40,7 @@ Kernel compile(const op::Attend& op);
 Kernel compile(const op::AttendGradient& op);
 Kernel compile(const op::Recur& op);
 Kernel compile(const op::RecurGradient& op);
+Kernel compile(const op::SummariseScores& op);
 Kernel compile(const op::ClassLoss& op);
 Kernel compile(const op::PointLoss& op);
 
