@@ -78,6 +78,9 @@ void check_before_queueing(Client& client, const JobOptions& options) {
     // With no worker yet, any that a layer names may still come.
     file.set(fmt::format("cluster {{ workers: {} }}", workers > 0 ? workers : kMaxNodesOfARole), "the cluster");
   }
+  if (!file.job().cluster().has_servers()) {
+    file.set(fmt::format("cluster {{ servers: {} }}", cluster.members_size() - workers), "the cluster");
+  }
   const std::optional<plan::DataShape> data = inspect_data(client, file, workers > 0);
   if (!data) {
     fmt::println(stderr,

@@ -81,10 +81,7 @@ class Supervisor {
     proto::Cluster& cluster = *job.mutable_cluster();
     if (asked.shares_size() != workers) cluster.clear_shares();
     if (workers != asked.workers() || servers != asked.servers()) cluster.clear_strategy();
-    if (asked.has_groups()) {
-      cluster.set_groups(asked.has_workers() ? std::max(1, workers / group_size(asked))
-                                             : std::min(asked.groups(), workers));
-    }
+    if (asked.groups() > 1) cluster.set_groups(std::max(1, workers / group_size(asked)));
     return job;
   }
 

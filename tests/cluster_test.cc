@@ -362,6 +362,36 @@ TEST_F(Cluster, AJobGoesOnWithoutLostNodesAndTakesInNewOnes) {
   EXPECT_GE(std::stoi(log.substr(log.rfind("from step ") + 10)), step);
 }
 
+TEST_F(Cluster, ThePlannerMeasuresTheNodesOnceAndSaysWhatItChose) {
+  start();
+  for (const char* id : {"1", "2"}) {
+    EXPECT_EQ(ask({"submit", job, "--wait", "--set", "cluster { auto_partition: true }"}).status, 0);
+    EXPECT_THAT(ask({"logs", id}).output, HasSubstr("the predicted step is"));
+    EXPECT_EQ(ask({"fetch", id, "--out", scratch / id}).status, 0);
+    EXPECT_LT(update_error(read_weights(data + "/start.safetensors"), read_weights(data + "/smooth.safetensors"),
+                           read_run(scratch / id).weights),
+              kSmoothTolerance);
+  }
+  const std::string log = nodes.front().errors();
+  EXPECT_NE(log.find("measuring"), std::string::npos);
+  EXPECT_EQ(log.find("measuring"), log.rfind("measuring"));
+}
+
+TEST_F(Cluster, GroupsThatTakeTurnsGoOnWithoutALostOneAndTakeInANewOne) {
+  start();
+  for (const char* mode : {"asynchronous", "local_steps"}) {
+    const std::string id = submit(fmt::format(
+        "steps: 1000000000 updater {{ learning_rate: 0.01 }} checkpoint {{ every_steps: 64 }} cluster {{ {} {{}} }}",
+        mode));
+    ASSERT_TRUE(eventually([&] { return status({id}).at("step") > 500; }));
+    nodes.pop_front();
+    await_team(id, "recovering", "worker 0 ?, server 0 ?");
+    start_node("worker", data);
+    await_team(id, "from step", "worker 0 ?, worker 1 ?, server 0 ?");
+    EXPECT_EQ(ask({"cancel", id}).status, 0);
+  }
+}
+
 TEST_F(Cluster, AJobWaitsForAWorkerThatALayerNamesAndSaysWhy) {
   start();
   const std::string id = submit(R"(steps: 1000000000 net { layer { name: "fc1" workers: 1 } })");

@@ -123,9 +123,12 @@ class Trial:
 
     def train(self, number, faults):
         # A job that names both workers waits for them, and so keeps its plan unless the server is lost.
-        placement = ["", "partition: INPUT", "partition: OUTPUT workers: [0, 1]"][number % 3]
+        placement = ["", "partition: INPUT", "partition: OUTPUT workers: [0, 1]", "partition: BATCH"][number % 4]
+        # Faults then strike the measuring too, whose outcome may differ from the unbroken run's.
+        measures = number % 4 == 3
         settings = f"""steps: 1500 data {{ shuffle: true }} updater {{ learning_rate: 0.002 sgd {{ momentum: 0.5 }} }}
-            net {{ layer {{ name: "fc1" {placement} }} }} cluster {{ workers: 2 servers: 1 timeout_seconds: {TIMEOUT} }}"""
+            net {{ layer {{ name: "fc1" {placement} }} }} 
+            cluster {{ workers: 2 servers: 1 timeout_seconds: {TIMEOUT} auto_partition: {measures} }}"""
         job = [DATA / "net.pbtxt", "--set", settings]
         unbroken, broken = self.folder / f"unbroken{number}", self.folder / f"broken{number}"
         run(self.weft, "train", *job, "--threads", 1, "--out", unbroken)
@@ -140,7 +143,7 @@ class Trial:
             re.sub(r" \(.*?\)", "", team) for team in re.findall(r"training .* on (.*)", self.ask("logs", identity))
         ]
         models = [folder / "model.safetensors" for folder in (unbroken, broken)]
-        if set(teams) == {"worker 0, worker 1, server 0"}:
+        if set(teams) == {"worker 0, worker 1, server 0"} and not measures:
             assert models[0].read_bytes() == models[1].read_bytes(), "one plan gave two models"
             self.matches["bit for bit"] += 1
         else:

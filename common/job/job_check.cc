@@ -27,7 +27,7 @@ void check_nesting(const google::protobuf::RepeatedPtrField<proto::Layer>& layer
 void check_groups(const proto::Cluster& cluster) {
   check_number(cluster, "groups", 1);
   if (cluster.groups() > cluster.workers()) {
-    throw FieldError(cluster, "groups", "{} need a worker each, but the cluster has {}",
+    throw FieldError(cluster, "groups", "{} need a worker each, but the cluster has {}; set workers",
                      count_of(cluster.groups(), "group"), cluster.workers());
   }
   check_number(cluster.asynchronous(), "staleness", 0, 1000);

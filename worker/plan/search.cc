@@ -1,5 +1,6 @@
 #include "worker/plan/search.h"
 
+#include <cmath>
 #include <numeric>
 #include <set>
 
@@ -16,9 +17,9 @@ namespace {
 constexpr int64_t kEffortForSeeds = 120'000;
 constexpr int64_t kEffortForEachClimb = 20'000;
 constexpr size_t kClimbs = 4;
-// Forecasts are not exact. A change must gain this much, and leaving out a worker that much.
+// Forecasts are not exact. A change must gain this much, and twice as many workers that much.
 constexpr double kLeastGain = 1.01;
-constexpr double kGainToLeaveOut = 1.04;
+constexpr double kGainOfDoubling = 1.03;
 // Workers whose speeds differ by less than this are taken as equal, so that noise does not make shares unequal.
 constexpr double kNoise = 1.2;
 constexpr int kMostMicroBatches = 256;
@@ -320,15 +321,14 @@ class Search {
   void judge(Candidate& candidate) {
     try {
       const plan::Forecast forecast = forecaster_.forecast(strategy_of(candidate));
-      const bool leaves_out = forecast.workers() < cluster_.workers();
-      // A smaller team does that, and says so.
+      // A smaller team does the same, and says whom it leaves out.
       if (!is_pinned_ && forecast.workers() < candidate.strategy.workers_size()) {
         candidate.score = INFINITY;
         return;
       }
       candidate.score = forecast.memory_load() > settings_.memory_load
                             ? kOverflow * (1 + forecast.memory_load())
-                            : forecast.step_seconds() * (leaves_out ? kGainToLeaveOut : 1);
+                            : forecast.step_seconds() * std::pow(kGainOfDoubling, std::log2(forecast.workers()));
     } catch (const InputError&) {
       // It would change batch norm's statistics, or cut a shared weight in two ways.
       candidate.score = INFINITY;
