@@ -35,7 +35,7 @@ if [[ $1 == sanitize ]]; then
   for folder in build/address build/thread; do
     # Without those that measure memory, which the sanitizers change, or that use the package.
     ctest --test-dir "$folder" --parallel "$(nproc)" --output-on-failure \
-      -R '^(Cluster|Failure|Faults|Resuming|Wire|Over|SameAnswer)' -E 'Hundred|Gibibytes|FullDisk' || status=1
+      -R '^(Cluster|Failure|Faults|Resuming|Wire|Over|SameAnswer|Topologies|Planner)' -E 'Hundred|Gibibytes|FullDisk|ThirtyTwo' || status=1
   done
   find "$reports" -type f -exec head -n 60 {} + | grep . && status=1
   exit "$status"

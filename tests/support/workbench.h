@@ -31,6 +31,7 @@ class Workbench {
  private:
   void connect(Network& network, int self, std::vector<Channels::Peer> peers, std::unique_ptr<Device> device);
 
+  std::mutex mutex_;
   std::unique_ptr<Network> own_network_;
   std::unique_ptr<Channels> channels_;
   std::unique_ptr<Machine> machine_;
