@@ -182,6 +182,7 @@ TEST_F(Resuming, KillsAtAnyMomentOfSavingLoseNothing) {
   for (int round = 0; round < 25; ++round) {
     const Weft weft(command({"--resume", "--set", settings}));
     ASSERT_TRUE(eventually([&] { return !weft.errors().empty(); }));
+    if (round == 5) await_checkpoint(weft);
     std::this_thread::sleep_for(std::chrono::microseconds(round * 1700));
     EXPECT_THAT(weft.errors(), testing::Not(HasSubstr("checksum")));
   }

@@ -245,7 +245,8 @@ TEST_F(Cluster, MalformedFramesDoNoHarm) {
       for (int frame = 0; frame < 500; ++frame) {
         std::string bytes(random() % 40, '\0');
         std::ranges::generate(bytes, [&] { return static_cast<char>(random()); });
-        socket.send(zmq::buffer(bytes), frame % 5 == 0 ? zmq::send_flags::sndmore : zmq::send_flags::dontwait);
+        socket.send(zmq::buffer(bytes),
+                    zmq::send_flags::dontwait | (frame % 5 == 0 ? zmq::send_flags::sndmore : zmq::send_flags::none));
       }
       socket.set(zmq::sockopt::linger, has_secret ? 5000 : 100);
     }

@@ -13,6 +13,7 @@ namespace {
 constexpr int kLanes = 5;
 constexpr size_t kLaneBytes = size_t{1} << 19;
 constexpr int kPings = 16;
+constexpr size_t kPingBytes = 1024;
 
 class Surveyor final : public Role {
  public:
@@ -55,10 +56,11 @@ class Surveyor final : public Role {
     for (Cost& ping : pings) {
       // Between a step's messages, computing pushes their code and data out of the caches.
       for (size_t at = 0; at < ballast_.size(); at += 64) ++ballast_[at];
-      ping = exchange(shift, 1, sizeof(float));
+      ping = exchange(shift, 1, kPingBytes);
     }
     std::ranges::sort(pings, {}, &Cost::seconds);
-    const Cost ping = pings[kPings / 2];
+    // A step waits for the slower end of each exchange.
+    const Cost ping = pings[kPings * 3 / 4];
     // A tensor goes one way and its credit the other, and each node does the work of both ends.
     plan::Link link;
     link.set_bytes_per_second(kLanes * kLaneBytes / bulk.seconds);

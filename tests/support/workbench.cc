@@ -31,11 +31,11 @@ Workbench::Workbench(Network& network, int self, const std::function<std::string
 }
 
 void Workbench::connect(Network& network, int self, std::vector<Channels::Peer> peers, std::unique_ptr<Device> device) {
-  const std::scoped_lock until_connected(mutex_);
   port_ = network.open(peers[self].name, [this](const wire::Envelope& envelope, Payload payload) {
     const std::scoped_lock lock(mutex_);
     channels_->deliver(envelope, std::move(payload));
   });
+  const std::scoped_lock lock(mutex_);
   channels_ = std::make_unique<Channels>(*port_, 1, self, std::move(peers), /*timeout_seconds=*/1);
   machine_ = std::make_unique<Machine>(std::move(device), *channels_);
 }
