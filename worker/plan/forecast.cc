@@ -14,6 +14,8 @@ namespace weft {
 namespace {
 
 constexpr double kSecondsBetweenSteps = 1e-5;
+// Each worker's speed wavers, and those that wait for each other move at the pace of whichever is slowest just then.
+constexpr double kCostOfWavering = 1.08;
 // Of the activations, with `cache: NONE`.
 constexpr double kPartKept = 0.4;
 
@@ -435,7 +437,7 @@ plan::Forecast Forecaster::forecast(const proto::Strategy& strategy) {
   Simulation simulation(graph_, plan, survey_);
   plan::Forecast forecast;
   const int turns = turn_count(plan.cluster());
-  forecast.set_step_seconds(simulation.step_seconds() / turns);
+  const double seconds = simulation.step_seconds() / turns;
   forecast.set_bytes_sent(simulation.bytes_sent() * strategy.groups() / turns);
   std::vector<double> needs = simulation.memory_needs(job_.cache() == proto::Cache::NONE);
   for (const Group& group : groups) {
@@ -446,6 +448,7 @@ plan::Forecast Forecaster::forecast(const proto::Strategy& strategy) {
   for (const plan::Part& part : plan.parts()) busy.insert(part.worker());
   const auto fed = std::ranges::count_if(groups, [](const Group& group) { return !group.samples.empty(); });
   forecast.set_workers(static_cast<int>(std::ssize(busy) * fed));
+  forecast.set_step_seconds(forecast.workers() > 1 ? kCostOfWavering * seconds : seconds);
   forecast.set_memory_load(memory_load(survey_, needs));
   return forecast;
 }

@@ -17,9 +17,8 @@ namespace {
 constexpr int64_t kEffortForSeeds = 120'000;
 constexpr int64_t kEffortForEachClimb = 20'000;
 constexpr size_t kClimbs = 4;
-// Forecasts are not exact. A change must gain this much, and twice as many workers that much.
+// Forecasts are not exact. A change must gain this much, and so must twice as many workers.
 constexpr double kLeastGain = 1.01;
-constexpr double kGainOfDoubling = 1.03;
 // Workers whose speeds differ by less than this are taken as equal, so that noise does not make shares unequal.
 constexpr double kNoise = 1.2;
 constexpr int kMostMicroBatches = 256;
@@ -328,7 +327,7 @@ class Search {
       }
       candidate.score = forecast.memory_load() > settings_.memory_load
                             ? kOverflow * (1 + forecast.memory_load())
-                            : forecast.step_seconds() * std::pow(kGainOfDoubling, std::log2(forecast.workers()));
+                            : forecast.step_seconds() * std::pow(kLeastGain, std::log2(forecast.workers()));
     } catch (const InputError&) {
       // It would change batch norm's statistics, or cut a shared weight in two ways.
       candidate.score = INFINITY;
