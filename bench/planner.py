@@ -96,7 +96,9 @@ def time_job(job: str, rate: str, seconds: float = TIMED_SECONDS) -> Timing:
         log = hosts.communicate()[1].decode()
         if not (folder / "run/plan.pbtxt").exists():
             raise RuntimeError(log)
-        forecast = re.search(r"^forecast \{\s*step_seconds: (\S+)", (folder / "run/plan.pbtxt").read_text(), re.M)
+        forecast = re.search(
+            r"^forecast \{\s*step_seconds: (\S+)", (folder / "run/plan.pbtxt").read_text(), re.MULTILINE
+        )
         predicted = 1000 * float(forecast[1]) if forecast else math.nan
         return Timing(statistics.median(steps), statistics.mean(steps), predicted) if steps else Timing()
 

@@ -260,8 +260,9 @@ TEST_F(Topologies, SettingsThatCannotWorkAreRefusedWithTheCause) {
       {R"(cluster { workers: 2 local_steps {} } net { layer { reshape { shape: [3, 11] } } layer { gru { units: 7 carry_state: true } }
           layer { last_step {} } layer { softmax_loss {} } })",
        "remove carry_state"}};
-  for (const auto& [setting, cause] : cases) {
-    EXPECT_THAT([&] { train({setting}); }, ThrowsMessage<InputError>(HasSubstr(cause)));
+  for (const auto& setting_and_cause : cases) {
+    EXPECT_THAT([&] { train({setting_and_cause.first}); },
+                ThrowsMessage<InputError>(HasSubstr(setting_and_cause.second)));
   }
 }
 

@@ -7,8 +7,8 @@ namespace {
 // heads, as three; and then the output's.
 class Attention final : public Layer {
  public:
-  Attention(const proto::Attention& config, int64_t head_size, size_t projections)
-      : config_(config), head_size_(head_size), projections_(projections) {}
+  Attention(proto::Attention config, int64_t head_size, size_t projections)
+      : config_(std::move(config)), head_size_(head_size), projections_(projections) {}
 
   // Keeps the queries, keys and values as they were scored, the mixed values, and the softmaxes' denominators.
   void forward(Call& call, Script& script) const override {

@@ -122,9 +122,8 @@ void GradientSum::add_term(Script& script) {
 void add_linear_weights(LayerDefinition& definition, const Shape& weight, bool use_bias, int features) {
   definition.parameters = {weight_spec("weight", weight)};
   if (use_bias) definition.parameters.push_back(bias_spec("bias", weight[0]));
-  const Shape& output = definition.output.shape;
-  definition.products =
-      static_cast<double>(element_count(output) / output[0]) * static_cast<double>(element_count(weight) / weight[0]);
+  const int64_t fan_in = element_count(weight) / weight[0];
+  definition.products = static_cast<double>(definition.output.sample_size()) * static_cast<double>(fan_in);
   definition.shardings = {{proto::Partition::BATCH, 0, 0, {Sharding::kWhole, Sharding::kWhole}},
                           {proto::Partition::OUTPUT, Sharding::kWhole, features, {0, 0}},
                           {proto::Partition::INPUT, features, Sharding::kPartial, {1, Sharding::kFirstPart}}};

@@ -5,7 +5,7 @@ namespace {
 
 class Lrn final : public Layer {
  public:
-  explicit Lrn(const proto::Lrn& config) : config_(config) {}
+  explicit Lrn(proto::Lrn config) : config_(std::move(config)) {}
 
   void forward(Call& call, Script& script) const override { write(call, call.outputs[0], {}, script); }
 

@@ -124,7 +124,8 @@ Kernel compile(const op::NormaliseRowsGradient& op) {
   const auto launch = [=](std::byte* scratch) {
     rows.launch(scratch);
     auto* sums = reinterpret_cast<float*>(scratch);
-    for (const float* other = sums + stride; other < sums + rows.scratch_bytes / sizeof(float); other += stride) {
+    const auto* end = reinterpret_cast<const float*>(scratch + rows.scratch_bytes);
+    for (const float* other = sums + stride; other < end; other += stride) {
       std::transform(sums, sums + 2 * width, other, sums, std::plus());
     }
     if (op.weight_gradient) std::copy_n(sums, width, op.weight_gradient.data());
