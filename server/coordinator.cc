@@ -21,6 +21,24 @@ wire::Failure other_protocol(uint32_t theirs) {
       theirs, kProtocolVersion));
 }
 
+// The coordinator's side of an assignment that has probes. The result is by node number.
+std::vector<plan::Survey::Node> lead_probes(size_t nodes, Channels& channels,
+                                            const std::function<wire::Envelope()>& next_event) {
+  for (size_t ready = 0; ready < nodes;) ready += next_event().has_ready() ? 1 : 0;
+  wire::Envelope order;
+  order.mutable_start();
+  channels.tell_all(order);
+  order.mutable_order()->set_last(true);
+  channels.tell_all(order);
+  std::vector<plan::Survey::Node> findings(nodes);
+  for (size_t done = 0; done < nodes;) {
+    const wire::Envelope event = next_event();
+    if (event.has_report()) findings.at(event.from()) = event.report().findings();
+    done += event.has_done() ? 1 : 0;
+  }
+  return findings;
+}
+
 // A node that joined over loopback listens only there, where the nodes of other hosts would wait for it in vain.
 void check_reach(const Team& team) {
   const auto on_loopback = [](const wire::Member& member) { return member.address().starts_with("tcp://127."); };
@@ -129,28 +147,14 @@ Outcome Coordinator::run(const Run& run, const Team& team) {
 }
 
 plan::Survey Coordinator::survey(const proto::Job& job, const plan::DataShape& data, const Team& team, bool has_run) {
-  return surveys_.survey(job, data, team,
-                         [&](const wire::Assignment& assignment, const std::vector<wire::Probe>& probes) {
-                           std::vector<plan::Survey::Node> findings(probes.size());
-                           const auto adapt = [&](wire::Assignment& own) { *own.mutable_probe() = probes[own.node()]; };
-                           engage(assignment, team, has_run, adapt, [&](Channels& channels, const NextEvent& next) {
-                             const auto tell_all = [&](wire::Envelope& envelope) {
-                               for (int node = 0; node < std::ssize(probes); ++node) channels.tell(node, envelope);
-                             };
-                             for (size_t ready = 0; ready < probes.size();) ready += next().has_ready() ? 1 : 0;
-                             wire::Envelope order;
-                             order.mutable_start();
-                             tell_all(order);
-                             order.mutable_order()->set_last(true);
-                             tell_all(order);
-                             for (size_t done = 0; done < probes.size();) {
-                               const wire::Envelope event = next();
-                               if (event.has_report()) findings.at(event.from()) = event.report().findings();
-                               done += event.has_done() ? 1 : 0;
-                             }
-                           });
-                           return findings;
-                         });
+  const auto measure = [&](const wire::Assignment& assignment, const std::vector<wire::Probe>& probes) {
+    std::vector<plan::Survey::Node> findings;
+    const auto adapt = [&](wire::Assignment& own) { *own.mutable_probe() = probes[own.node()]; };
+    engage(assignment, team, has_run, adapt,
+           [&](Channels& channels, const NextEvent& next) { findings = lead_probes(probes.size(), channels, next); });
+    return findings;
+  };
+  return surveys_.survey(job, data, team, measure);
 }
 
 void Coordinator::engage(wire::Assignment common, const Team& team, bool has_run,
@@ -167,7 +171,7 @@ void Coordinator::engage(wire::Assignment common, const Team& team, bool has_run
   const Engagement engagement(*this, team.members, assignment.job(), channels, has_run);
   const absl::Cleanup end_job = [&] {
     order.mutable_end();
-    for (int node = 0; node < nodes; ++node) channels->tell(node, order);
+    channels->tell_all(order);
   };
   for (int node = 0; node < nodes; ++node) {
     assignment.set_node(node);

@@ -131,7 +131,7 @@ class Supervisor {
   Outcome attempt(const Team& team) {
     if (!std::exchange(announced_, "").empty()) mission_.on_wait("");
     const proto::Job job = job_for(team);
-    const plan::Plan plan = plan_;
+    const plan::Plan& plan = plan_;
     const std::optional<Checkpoint> checkpoint = folder_.find_start(job, plan);
     if (folder_.is_done(job, plan, checkpoint)) return {.finished = true};
     std::optional<WeightsFile> weights;
@@ -195,12 +195,13 @@ class Supervisor {
 
   std::vector<uint64_t> planned_for_;
   plan::Plan plan_;
-  // The last larger team that was there.
-  std::vector<uint64_t> considered_;
-  bool considered_fits_ = false;
+
   // What that team lacks, and what the job last said that it waits for.
   std::string obstacle_, announced_;
   Clock::time_point waiting_since_, bench_ends_;
+  // The last larger team that was there.
+  std::vector<uint64_t> considered_;
+  bool considered_fits_ = false;
 
   // Since the furthest step was reached: the losses, and how many of them each instance was blamed for.
   int64_t furthest_ = 0;

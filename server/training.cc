@@ -39,7 +39,7 @@ class Leader {
     }
     wire::Envelope start;
     *start.mutable_start() = run_.start;
-    tell_all(start);
+    channels_.tell_all(start);
     // Once it is unmapped, an old checkpoint gives its disk space back.
     if (run_.weights) send_state(*std::exchange(run_.weights, std::nullopt));
     last_snapshot_ = Clock::now();
@@ -60,10 +60,6 @@ class Leader {
  private:
   Edge stored_edge(int chunk) const { return {Traffic::kStoredWeight, chunk, plan_.chunks(chunk).owner()}; }
   int slots_of(const plan::Chunk& chunk) const { return slot_count(plan_, plan_.buckets(chunk.bucket()).treatment()); }
-
-  void tell_all(wire::Envelope& envelope) {
-    for (int node = 0; node < plan_.nodes_size(); ++node) channels_.tell(node, envelope);
-  }
 
   // One chunk is in memory at a time, here and in collect.
   void send_state(const WeightsFile& file) {
@@ -106,7 +102,7 @@ class Leader {
       order.set_snapshot(order.evaluate() || (due && std::exchange(last_saved_, end) != end));
       order.set_last(ended_ = stop || order.evaluate());
       orders_.push_back(order);
-      tell_all(envelope);
+      channels_.tell_all(envelope);
     }
   }
 

@@ -86,6 +86,12 @@ void Channels::release(Inlet& inlet) {
 
 void Channels::tell(int peer, wire::Envelope& envelope) { post(peer, envelope, {}); }
 
+void Channels::tell_all(wire::Envelope& envelope) {
+  for (int peer = 0; peer < std::ssize(peers_); ++peer) {
+    if (peer != self_) tell(peer, envelope);
+  }
+}
+
 // Never with the lock held: between threads, the receiver's deliver runs inside this call.
 void Channels::post(int peer, wire::Envelope& envelope, Payload payload) {
   envelope.set_generation(generation_);

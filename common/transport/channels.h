@@ -62,6 +62,8 @@ class Channels {
 
   // Sends a control message, stamped with this job's generation and this node's number.
   void tell(int peer, wire::Envelope& envelope);
+  // The same to every other node.
+  void tell_all(wire::Envelope& envelope);
 
   void deliver(const wire::Envelope& envelope, Payload payload);
   // Once a heartbeat period.
