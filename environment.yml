@@ -25,9 +25,15 @@ dependencies:
   # CPU maths
   - onednn=3.13=omp*
   - libhwy=1.4
+  # Users' data
+  - fast_float=8
+  - libexif=0.6
+  - libjpeg-turbo=3
+  - libpng=1.6
   # The rest
   - cli11=2
   - fmt=12
+  - libcrc32c=1.1
   - nlohmann_json=3
   - xxhash=0.8
   - zlib=1

@@ -1,9 +1,9 @@
 weft_component(cli)
-target_link_libraries(weft_cli PUBLIC weft_worker weft_server)
+target_link_libraries(weft_cli PUBLIC weft_worker weft_server CLI11::CLI11)
 
 add_executable(weft main.cc)
 target_compile_definitions(weft PRIVATE WEFT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(weft PRIVATE weft_cli CLI11::CLI11)
+target_link_libraries(weft PRIVATE weft_cli)
 
 set_target_properties(weft PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/weft")
 install(TARGETS weft RUNTIME DESTINATION bin)

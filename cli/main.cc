@@ -4,6 +4,8 @@
 #include <csignal>
 
 #include "cli/client_commands.h"
+#include "cli/command.h"
+
 #include "cli/node_command.h"
 #include "cli/plan_command.h"
 #include "cli/train_command.h"
@@ -24,6 +26,7 @@ class CommandLine {
     app_.require_subcommand(0, 1);
     add_train();
     add_plan();
+
     add_cluster_commands();
     add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
     add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
@@ -43,9 +46,7 @@ class CommandLine {
 
  private:
   CLI::App& add(const char* name, const char* description, const std::string& example, std::function<void()> action) {
-    return *app_.add_subcommand(name, description)
-                ->footer(fmt::format("Example: weft {} {}", name, example))
-                ->callback(std::move(action));
+    return add_command(app_, name, description, example, std::move(action));
   }
 
   void add_train() {
