@@ -28,12 +28,14 @@ dependencies:
   # Users' data
   - fast_float=8
   - libexif=0.6
+  - libiconv=1
   - libjpeg-turbo=3
   - libpng=1.6
   # The rest
   - cli11=2
   - fmt=12
   - libcrc32c=1.1
+  - libonnx=1.22
   - nlohmann_json=3
   - xxhash=0.8
   - zlib=1
