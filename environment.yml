@@ -31,6 +31,7 @@ dependencies:
   - libiconv=1
   - libjpeg-turbo=3
   - libpng=1.6
+  - libutf8proc=2
   # The rest
   - cli11=2
   - fmt=12
