@@ -9,6 +9,7 @@
 #include "common/host.h"
 #include "common/job/job_check.h"
 #include "common/text.h"
+#include "server/referee.h"
 #include "server/run_folder.h"
 
 namespace weft {
@@ -118,6 +119,7 @@ JobRecord follow(Client& client, uint64_t id) {
     }
     if (record.step() > 0 && record.step() != last.step()) {
       if (!progress) progress.emplace(record.steps(), record.samples_per_step());
+      progress->show(record.test(), record.standing());
       progress->show({record.step(), record.loss(), 0, record.step_seconds()});
     }
     last = record;
@@ -148,6 +150,7 @@ void submit(Client& client, const JobOptions& options, bool wait, bool json) {
   if (json) print_result(job_as_json(record));
   throw_unless_done(record);
   if (record.has_test()) fmt::println(stderr, "{}", describe(record.test()));
+  if (record.has_standing()) fmt::println(stderr, "{}", describe(record.standing()));
 }
 
 void print_status(Client& client, uint64_t id, bool json) {

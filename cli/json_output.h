@@ -20,6 +20,10 @@ inline nlohmann::ordered_json test_json(const wire::TestResult& test) {
   return nlohmann::ordered_json::parse("{" + json_members(test) + "}");
 }
 
+inline nlohmann::ordered_json best_json(const stored::Standing& standing) {
+  return {{"step", standing.best_step()}, {"metric", standing.metric()}, {"value", standing.best()}};
+}
+
 // A name or a path need not be valid UTF-8, but JSON must.
 inline std::string dump(const nlohmann::ordered_json& json) {
   return json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);

@@ -16,11 +16,14 @@ class Progress {
   ~Progress();
 
   void show(const StepResult& result);
+  // From the next step on.
+  void show(const TestResult& test, const stored::Standing& standing);
 
  private:
   const int64_t steps_;
   const double samples_per_step_;
   const bool on_terminal_;
+  std::string latest_test_;
   bool line_is_open_ = false;
   std::chrono::steady_clock::time_point last_shown_;
   int64_t results_ = 0;

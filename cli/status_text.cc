@@ -10,6 +10,7 @@
 #include "common/text.h"
 #include "common/transport/port.h"
 #include "server/job_store.h"
+#include "server/referee.h"
 
 namespace weft {
 namespace {
@@ -22,7 +23,8 @@ std::string state_of(const JobRecord& record) { return absl::AsciiStrToLower(Job
 std::string remark_on(const JobRecord& record) {
   if (record.has_failure()) return record.failure().message();
   if (!record.waiting_for().empty()) return "waiting for " + record.waiting_for();
-  return record.has_test() ? describe(record.test()) : "";
+  if (!record.has_test()) return "";
+  return describe(record.test()) + (record.has_standing() ? ". " + describe(record.standing()) : "");
 }
 
 Table job_table(const google::protobuf::RepeatedPtrField<JobRecord>& records) {
@@ -47,6 +49,7 @@ Json to_json(const JobRecord& record) {
   if (!record.waiting_for().empty()) json["waiting_for"] = record.waiting_for();
   if (record.has_failure()) json["error"] = record.failure().message();
   if (record.has_test()) json["test"] = test_json(record.test());
+  if (record.has_standing()) json["best"] = best_json(record.standing());
   return json;
 }
 

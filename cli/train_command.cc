@@ -9,6 +9,7 @@
 #include "cli/signal_watch.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
+#include "server/referee.h"
 
 namespace weft {
 namespace {
@@ -25,20 +26,35 @@ std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions&
   return options.processes ? start_processes(nodes) : start_threads(nodes);
 }
 
-std::string describe_result(const PlannedJob& job, const Outcome& outcome, double seconds, const std::string& model,
-                            bool as_json) {
-  const int64_t steps = job.net.plan.steps();
-  if (!as_json) {
-    return fmt::format("Trained {} in {:.1f} s\n{}Saved {}\n", count_of(steps, "step"), seconds,
-                       outcome.test ? describe(*outcome.test) + "\n" : "", model);
+std::string describe_result(const PlannedJob& job, const Outcome& outcome, double seconds,
+                            const TrainOptions& options) {
+  const bool stopped_early = outcome.step < job.net.plan.steps();
+  const std::string model = options.out / RunFolder::kModel;
+  const std::string best = options.out / RunFolder::kBest;
+  const stored::Standing& standing = outcome.standing;
+  if (!options.json) {
+    std::string text = fmt::format("Trained {} in {:.1f} s\n", count_of(outcome.step, "step"), seconds);
+    if (stopped_early) {
+      text += fmt::format("Stopped early, since {} did not improve in {}\n", standing.metric(),
+                          count_of(standing.misses(), "measurement"));
+    }
+    if (outcome.test) text += describe(*outcome.test) + "\n";
+    if (standing.has_best()) text += fmt::format("{}, in {}\n", describe(standing), best);
+    return text + fmt::format("Saved {}\n", model);
   }
   nlohmann::ordered_json json{{"name", job.file.job().name()},
-                              {"steps", steps},
+                              {"steps", outcome.step},
                               {"seconds", seconds},
                               {"model", model},
                               {"bytes_sent", traffic_json(outcome.bytes_sent)}};
   if (outcome.last_step) json["loss"] = outcome.last_step->loss;
   if (outcome.test) json["test"] = test_json(*outcome.test);
+  if (!job.net.data.class_names().empty()) json["classes"] = job.net.data.class_names();
+  if (standing.has_best()) {
+    json["best"] = best_json(standing);
+    json["best"]["model"] = best;
+    json["stopped_early"] = stopped_early;
+  }
   return dump(json) + "\n";
 }
 
@@ -48,9 +64,11 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   const proto::Job& settings = job.file.job();
   const plan::Plan& plan = job.net.plan;
   RunFolder folder(options.out, options.resume, say);
-  if (options.resume && folder.is_done(settings, plan, folder.find_start(settings, plan))) {
-    say("This run is already done");
-    return describe_result(job, {}, 0, folder.model_path(), options.json);
+  if (options.resume) {
+    if (const std::optional<Checkpoint> end = folder.find_start(settings, plan); folder.is_done(settings, plan, end)) {
+      say("This run is already done");
+      return describe_result(job, outcome_of_done_run(plan, end), 0, options);
+    }
   }
   const std::unique_ptr<LocalCluster> cluster = start_cluster(job, options);
   Coordinator& coordinator = cluster->coordinator();
@@ -75,6 +93,7 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
     progress.emplace(plan.steps(), samples_per_step(plan));
   };
   mission.on_step = [&](const StepResult& step) { progress->show(step); };
+  mission.on_test = [&](const TestResult& test, const stored::Standing& standing) { progress->show(test, standing); };
   mission.on_wait = [&](const std::string& lack) {
     if (!lack.empty()) mission.log("Waiting for " + lack);
   };
@@ -85,7 +104,7 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   const Outcome outcome = supervise(coordinator, mission, folder, team);
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (options.listen) coordinator.dismiss();
-  return describe_result(job, outcome, seconds, folder.model_path(), options.json);
+  return describe_result(job, outcome, seconds, options);
 }
 
 }  // namespace weft

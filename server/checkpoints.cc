@@ -59,7 +59,8 @@ std::string stored_name(const plan::Parameter& parameter, int slot) {
                                              : fmt::format("{}{}/{}", kStatePrefix, parameter.name(), slot);
 }
 
-StateWriter::StateWriter(const fs::path& path, const plan::Plan& plan, const stored::Checkpoint* record) {
+StateWriter::StateWriter(const fs::path& path, const plan::Plan& plan, const stored::Checkpoint* record,
+                         Metadata metadata) {
   std::vector<std::pair<std::string, Shape>> tensors;
   for (int index = 0; index < plan.parameters_size(); ++index) {
     const plan::Parameter& parameter = plan.parameters(index);
@@ -69,9 +70,8 @@ StateWriter::StateWriter(const fs::path& path, const plan::Plan& plan, const sto
       tensors.emplace_back(stored_name(parameter, slot), to_shape(parameter.shape()));
     }
   }
-  file_.emplace(
-      path, tensors,
-      record != nullptr ? Metadata{{kRecordKey, absl::Base64Escape(record->SerializeAsString())}} : Metadata());
+  if (record != nullptr) metadata[kRecordKey] = absl::Base64Escape(record->SerializeAsString());
+  file_.emplace(path, tensors, std::move(metadata));
 }
 
 void StateWriter::write(int parameter, int slot, int64_t first, std::span<const float> values) {
@@ -103,11 +103,19 @@ std::vector<fs::path> Checkpoints::files_in(const fs::path& folder) {
   return files;
 }
 
+bool Checkpoints::is_whole(const fs::path& path) { return name_for(step_of(path), path) == path.filename(); }
+
+std::vector<int64_t> Checkpoints::steps() const {
+  std::vector<int64_t> steps{step_};
+  std::ranges::transform(files_in(folder_), std::back_inserter(steps), step_of);
+  return steps;
+}
+
 std::optional<Checkpoint> Checkpoints::newest() {
   settle();
   saved_step_ = 0;
   for (const fs::path& path : files_in(folder_)) {
-    if (name_for(step_of(path), path) == path.filename()) {
+    if (is_whole(path)) {
       Checkpoint found{path, read_checkpoint_record(path)};
       saved_step_ = found.record.step();
       return found;
@@ -127,7 +135,8 @@ void Checkpoints::attempt(const std::function<void()>& work) {
   }
 }
 
-void Checkpoints::begin(const proto::Job& job, const plan::Plan& plan, int64_t step, bool finished) {
+void Checkpoints::begin(const proto::Job& job, const plan::Plan& plan, int64_t step, const stored::Standing& standing,
+                        bool finished) {
   settle();
   step_ = step;
   keep_ = job.checkpoint().keep();
@@ -137,6 +146,7 @@ void Checkpoints::begin(const proto::Job& job, const plan::Plan& plan, int64_t s
   *record.mutable_job() = job;
   *record.mutable_data() = plan.data();
   record.set_finished(finished);
+  if (standing.has_best()) *record.mutable_standing() = standing;
   attempt([&] {
     if (fs::create_directory(folder_)) sync_folder(folder_.parent_path());
     writer_.emplace(folder_ / "next", plan, &record);

@@ -19,7 +19,8 @@ std::string stored_name(const plan::Parameter& parameter, int slot);
 class StateWriter {
  public:
   // With a record, it is a checkpoint; and without, a model.
-  StateWriter(const std::filesystem::path& path, const plan::Plan& plan, const stored::Checkpoint* record);
+  StateWriter(const std::filesystem::path& path, const plan::Plan& plan, const stored::Checkpoint* record,
+              Metadata metadata = {});
 
   // Passes over a slot that it does not keep.
   void write(int parameter, int slot, int64_t first, std::span<const float> values);
@@ -47,17 +48,23 @@ class Checkpoints {
   // Newest first.
   static std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder);
 
+  // Whether one of them matches the checksum in its name.
+  static bool is_whole(const std::filesystem::path& path);
+
   // Sets damaged ones aside, and says so.
   std::optional<Checkpoint> newest();
 
   // A checkpoint that cannot be written is reported, and leaves the earlier ones and the training as they are.
-  void begin(const proto::Job& job, const plan::Plan& plan, int64_t step, bool finished);
+  void begin(const proto::Job& job, const plan::Plan& plan, int64_t step, const stored::Standing& standing,
+             bool finished);
   void write(int parameter, int slot, int64_t first, std::span<const float> values);
   // Returns at once. `first` runs before the checkpoint gets its name.
   void commit(std::function<void()> first);
   // Waits for the last commit, and drops a checkpoint that was begun since.
   void settle();
 
+  // Of those that are there, or may soon be.
+  std::vector<int64_t> steps() const;
   // The newest that this object has found or committed.
   int64_t saved_step() const { return saved_step_; }
   // The processor time that the last commit took.

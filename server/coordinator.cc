@@ -287,7 +287,8 @@ void Coordinator::receive(wire::Envelope envelope, Payload payload) {
       }
       record_trouble(std::move(failure));
     }
-    if (envelope.has_ready() || envelope.has_report() || envelope.has_done()) events_.push(std::move(envelope));
+    if (envelope.has_ready() || envelope.has_report() || envelope.has_time_use() || envelope.has_done())
+      events_.push(std::move(envelope));
   }
 }
 

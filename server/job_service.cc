@@ -9,6 +9,7 @@
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "common/transport/client.h"
+#include "server/referee.h"
 
 namespace weft {
 namespace {
@@ -148,10 +149,18 @@ void JobService::run(const Turn& turn) {
     store_.log(turn.id, fmt::format("step {} of {}, loss {:.4f}", step.step, steps, step.loss));
   };
 
+  mission.on_test = [&](const TestResult& test, const stored::Standing& standing) {
+    change_record([&](JobRecord& record) {
+      *record.mutable_test() = test;
+      if (standing.has_best()) *record.mutable_standing() = standing;
+    });
+  };
+
   const Outcome outcome = supervise(coordinator_, mission, folder, turn.team);
-  if (!outcome.test) return;
-  store_.log(turn.id, describe(*outcome.test));
-  change_record([&](JobRecord& record) { *record.mutable_test() = *outcome.test; });
+  if (outcome.step < steps) store_.log(turn.id, fmt::format("stopped early, at step {}", outcome.step));
+  if (outcome.test) store_.log(turn.id, describe(*outcome.test));
+  if (outcome.standing.has_best()) store_.log(turn.id, describe(outcome.standing));
+  change_record([&](JobRecord& record) { record.set_step(outcome.step); });
 }
 
 void JobService::finish(uint64_t id, const std::optional<wire::Failure>& failure) {

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <ranges>
 
 #include "common/error.h"
 #include "common/job/job_check.h"
@@ -12,6 +13,7 @@
 #include "common/job/job_file.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
+#include "server/referee.h"
 
 namespace weft {
 
@@ -28,7 +30,8 @@ std::string to_text(const google::protobuf::Message& message) {
 
 namespace {
 
-constexpr std::array kFiles{RunFolder::kMetrics, RunFolder::kJob, RunFolder::kPlan, RunFolder::kModel};
+constexpr std::array kFiles{RunFolder::kMetrics,       RunFolder::kJob,   RunFolder::kPlan,
+                            RunFolder::kPreprocessing, RunFolder::kModel, RunFolder::kBest};
 
 // Calls visit(whether it is a test's, its step, its end in the file) for each whole line of the metrics.
 void for_each_line(const fs::path& path, const std::function<void(bool, int64_t, int64_t)>& visit) {
@@ -72,19 +75,24 @@ plan::Plan read_plan(const fs::path& path) {
   return plan;
 }
 
+int64_t last_step(const proto::Job& job, const plan::Plan& plan, const stored::Checkpoint& start) {
+  return is_out_of_patience(job.evaluate(), start.standing()) ? start.step() : plan.steps();
+}
+
 std::vector<std::string> RunFolder::files_in(const fs::path& path) {
   std::vector<std::string> names;
   for (const char* name : kFiles) {
     std::error_code absent;
     if (fs::exists(fs::symlink_status(path / name, absent))) names.emplace_back(name);
   }
+  std::ranges::copy(EventFiles::files_in(path), std::back_inserter(names));
   const std::vector<fs::path> checkpoints = Checkpoints::files_in(path / kCheckpoints);
   if (!checkpoints.empty()) names.push_back(kCheckpoints / checkpoints.front().filename());
   return names;
 }
 
 bool RunFolder::is_own(const fs::path& name) {
-  return std::ranges::count(kFiles, name.string()) > 0 ||
+  return std::ranges::count(kFiles, name.string()) > 0 || EventFiles::is_own(name) ||
          (name.parent_path() == kCheckpoints && name.extension() == ".safetensors");
 }
 
@@ -107,6 +115,7 @@ RunFolder::RunFolder(const fs::path& path, bool resume, Log log)
       begun_(prepare_and_look(path, resume)),
       lock_(path / kMetrics, "another run is writing to " + path.string()),
       metrics_(OutputFile::reopen(path / kMetrics)),
+      best_(path / kBest, path / kCheckpoints / "best"),
       checkpoints_(path / kCheckpoints, std::move(log)) {
   // What a killed run left.
   for (const fs::path& partial : {model_path(), path / kCheckpoints / "next"})
@@ -114,10 +123,9 @@ RunFolder::RunFolder(const fs::path& path, bool resume, Log log)
 }
 
 RunFolder::~RunFolder() {
+  if (begun_) return;
   std::error_code ignored;
-  for (const char* name : {kPlan, kJob, kMetrics}) {
-    if (!begun_) fs::remove(path_ / name, ignored);
-  }
+  for (const std::string& name : files_in(path_) | std::views::reverse) fs::remove(path_ / name, ignored);
 }
 
 std::optional<Checkpoint> RunFolder::find_start(const proto::Job& job, const plan::Plan& plan) {
@@ -139,7 +147,7 @@ std::optional<Checkpoint> RunFolder::find_start(const proto::Job& job, const pla
 
 bool RunFolder::is_done(const proto::Job& job, const plan::Plan& plan, const std::optional<Checkpoint>& start) const {
   if (!fs::exists(model_path())) return false;
-  if (start) return start->record.finished() && start->record.step() == plan.steps();
+  if (start) return start->record.finished() && start->record.step() == last_step(job, plan, start->record);
   int64_t last = 0;
   for_each_line(path_ / kMetrics, [&](bool, int64_t step, int64_t) { last = step; });
   return last == plan.steps() && !first_difference(JobFile::read(path_ / kJob).job(), job);
@@ -169,15 +177,22 @@ std::optional<proto::Strategy> RunFolder::last_strategy(const proto::Job& job) c
   }
 }
 
-void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, int64_t step) {
+void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, const stored::Checkpoint& start) {
+  // A run always ends with a test, even one that has no step left.
+  const auto still_counts = [&, end = last_step(job, plan, start)](bool is_test, int64_t step) {
+    return step <= start.step() && !(is_test && step == end);
+  };
   int64_t kept = 0;
-  for_each_line(path_ / kMetrics, [&](bool is_test, int64_t at, int64_t end) {
-    if (at <= step && !(is_test && at == plan.steps())) kept = end;
+  for_each_line(path_ / kMetrics, [&](bool is_test, int64_t step, int64_t end) {
+    if (still_counts(is_test, step)) kept = end;
   });
   try {
     metrics_.truncate(kept);
+    events_.emplace(path_, start.step(), still_counts);
+    best_.go_back_to(start.standing());
     replace_file(path_ / kJob, to_text(job));
     replace_file(path_ / kPlan, to_text(plan));
+    if (!plan.data().preprocessing().empty()) replace_file(path_ / kPreprocessing, plan.data().preprocessing());
     if (!model_) model_.emplace(model_path(), plan, nullptr);
   } catch (const RunError& failure) {
     if (begun_) throw;
@@ -193,15 +208,21 @@ void RunFolder::append(const std::vector<StepResult>& steps) {
                          step.step, static_cast<float>(step.loss), step.learning_rate, step.seconds * 1000);
   }
   metrics_.append(lines);
+  events_->append(steps);
   begun_ = begun_ || !steps.empty();
 }
 
+void RunFolder::sync_measurements() const {
+  metrics_.sync();
+  events_->sync();
+}
+
 void RunFolder::commit_checkpoint() {
-  checkpoints_.commit([this] { metrics_.sync(); });
+  checkpoints_.commit([this] { sync_measurements(); });
 }
 
 void RunFolder::commit_model() {
-  metrics_.sync();
+  sync_measurements();
   model_->file().commit();
   begun_ = true;
 }
@@ -210,7 +231,7 @@ void RunFolder::append(const TestResult& test) {
   metrics_.append(fmt::format(R"({{"split": "test", "step": {}, {}}})"
                               "\n",
                               test.step(), json_members(test)));
-  metrics_.sync();
+  events_->append(test);
 }
 
 }  // namespace weft

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "server/checkpoints.h"
-#include "server/scoreboard.h"
+#include "server/best_weights.h"
+#include "server/event_files.h"
 
 namespace weft {
 
@@ -11,6 +11,9 @@ std::string to_text(const google::protobuf::Message& message);
 // Throws an InputError if the file is no plan, or is of a later release.
 plan::Plan read_plan(const std::filesystem::path& path);
 
+// The step at which a run that goes on from here will end, unless it stops early later.
+int64_t last_step(const proto::Job& job, const plan::Plan& plan, const stored::Checkpoint& start);
+
 // The files that a run leaves.
 class RunFolder {
  public:
@@ -18,6 +21,8 @@ class RunFolder {
   static constexpr const char* kJob = "job.pbtxt";
   static constexpr const char* kPlan = "plan.pbtxt";
   static constexpr const char* kModel = "model.safetensors";
+  static constexpr const char* kBest = "best.safetensors";
+  static constexpr const char* kPreprocessing = "preprocess.json";
   static constexpr const char* kCheckpoints = "checkpoints";
 
   // The run's files that are there, as paths from the folder. Of the checkpoints, only the newest.
@@ -39,24 +44,30 @@ class RunFolder {
 
   // That of the folder's plan, if this job gives the planner the same task. Keeping it keeps the bits.
   std::optional<proto::Strategy> last_strategy(const proto::Job& job) const;
-  // Saves the job and the plan, drops the metrics after `step`, and claims the disk space for the model.
-  void begin(const proto::Job& job, const plan::Plan& plan, int64_t step);
+  // Saves the job and the plan, drops what was measured after the start, and claims the disk space for the model.
+  void begin(const proto::Job& job, const plan::Plan& plan, const stored::Checkpoint& start);
   void append(const std::vector<StepResult>& steps);
   void append(const TestResult& test);
 
   Checkpoints& checkpoints() { return checkpoints_; }
   // The metrics up to it are made durable first.
   void commit_checkpoint();
+  BestWeights& best() { return best_; }
+  void commit_best() { best_.commit(checkpoints_.steps()); }
   StateWriter& model() { return *model_; }
   void commit_model();
   std::filesystem::path model_path() const { return path_ / kModel; }
 
  private:
+  void sync_measurements() const;
+
   const std::filesystem::path path_;
   // Whether it holds anything worth keeping.
   bool begun_;
   PathLock lock_;
   OutputFile metrics_;
+  std::optional<EventFiles> events_;
+  BestWeights best_;
   std::optional<StateWriter> model_;
   // Last, because its thread syncs the metrics.
   Checkpoints checkpoints_;

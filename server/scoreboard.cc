@@ -50,6 +50,32 @@ std::map<std::string, double> sorted_metrics(const TestResult& test) {
 
 }  // namespace
 
+TestResult summarize(const Test& sum, const plan::DataShape& data) {
+  TestResult result;
+  result.set_loss(sum.loss());
+  result.set_samples(sum.samples());
+  *result.mutable_confusion() = sum.confusion();
+  auto& metrics = *result.mutable_metrics();
+  const auto targets = static_cast<double>(std::max<int64_t>(sum.targets(), 1));
+  for (const auto& [k, hits] : sum.hits()) {
+    const double share = static_cast<double>(hits) / targets;
+    k == 1 ? result.set_accuracy(share) : void(metrics[fmt::format("top_{}_accuracy", k)] = share);
+  }
+  if (sum.kind() == Test::NUMBERS) metrics["mean_absolute_error"] = data.label_unit() * sum.error_sum() / targets;
+  // Kept finite, since JSON has no infinity.
+  if (sum.kind() == Test::CLASSES && sum.sequences())
+    metrics["perplexity"] = std::exp(std::min(sum.error_sum() / targets, 700.0));
+  if (const std::optional<double> area = area_under_curve(sum)) metrics["auc"] = *area;
+  return result;
+}
+
+std::map<std::string, double> figures_of(const TestResult& test) {
+  std::map<std::string, double> figures = sorted_metrics(test);
+  figures["loss"] = static_cast<float>(test.loss());
+  if (test.has_accuracy()) figures["accuracy"] = test.accuracy();
+  return figures;
+}
+
 std::string describe(const TestResult& test) {
   std::string text = test.has_accuracy() ? fmt::format("Test accuracy {:.4f}, ", test.accuracy()) : "Test ";
   text += fmt::format("loss {:.4f}, ", test.loss());
@@ -72,10 +98,11 @@ std::string json_members(const TestResult& test) {
 Scoreboard::Scoreboard(const plan::Plan& plan, int64_t first_step) : plan_(plan), step_(first_step) {
   turns_.resize(turn_count(plan.cluster()));
   for (const int worker : plan.reporters()) turns_.at(turn_of(plan.cluster(), worker))[worker];
+  for (const int worker : turns_.front() | std::views::keys) tests_[worker];
 }
 
 std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) {
-  if (report.has_test()) tests_[worker] = report.test();
+  if (report.has_test()) tests_.at(worker).push_back(report.test());
   std::ranges::copy(report.steps(), std::back_inserter(turns_.at(turn_of(plan_.cluster(), worker)).at(worker)));
 
   std::vector<StepResult> finished;
@@ -95,28 +122,15 @@ std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) 
   }
 }
 
-std::optional<TestResult> Scoreboard::test() const {
-  if (plan_.data().test_samples() == 0) return std::nullopt;
-  if (tests_.size() != turns_.front().size()) throw LinkError("a worker's test result was lost");
+std::optional<Test> Scoreboard::take_test() {
+  const auto queues = tests_ | std::views::values;
+  if (std::ranges::any_of(queues, [](const auto& queue) { return queue.empty(); })) return std::nullopt;
   Test sum;
-  for (const auto& [worker, part] : tests_) add_to(sum, part);
-  TestResult result;
-  result.set_loss(sum.loss());
-  result.set_samples(sum.samples());
-  *result.mutable_confusion() = sum.confusion();
-  auto& metrics = *result.mutable_metrics();
-  const auto targets = static_cast<double>(std::max<int64_t>(sum.targets(), 1));
-  for (const auto& [k, hits] : sum.hits()) {
-    const double share = static_cast<double>(hits) / targets;
-    k == 1 ? result.set_accuracy(share) : void(metrics[fmt::format("top_{}_accuracy", k)] = share);
+  for (auto& queue : queues) {
+    add_to(sum, queue.front());
+    queue.pop_front();
   }
-  if (sum.kind() == Test::NUMBERS) metrics["mean_absolute_error"] = sum.error_sum() / targets;
-  // Kept finite, since JSON has no infinity.
-  if (sum.kind() == Test::CLASSES && sum.sequences())
-    metrics["perplexity"] = std::exp(std::min(sum.error_sum() / targets, 700.0));
-  if (const std::optional<double> area = area_under_curve(sum)) metrics["auc"] = *area;
-  result.set_step(plan_.steps());
-  return result;
+  return sum;
 }
 
 }  // namespace weft

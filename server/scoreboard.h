@@ -19,6 +19,11 @@ struct StepResult {
 
 using wire::TestResult;
 
+// Of all the test data. Errors are in the label's own units.
+TestResult summarize(const wire::Report::Test& sum, const plan::DataShape& data);
+// The loss, the accuracy and the other metrics, by name.
+std::map<std::string, double> figures_of(const TestResult& test);
+
 // "Test accuracy 0.8785, loss 0.3276, on 10000 samples".
 std::string describe(const TestResult& test);
 // The same as the inside of a JSON object.
@@ -31,15 +36,15 @@ class Scoreboard {
 
   // Returns the steps that every reporter has now finished. Throws a LinkError if a report has been lost.
   std::vector<StepResult> add(int worker, const wire::Report& report);
-  // Once every reporter has finished, if there was test data.
-  std::optional<TestResult> test() const;
+  // The sum of the oldest test that has not been taken, once every reporter has finished it.
+  std::optional<wire::Report::Test> take_test();
 
  private:
   const plan::Plan& plan_;
   int64_t step_;
   // By turn and reporter.
   std::vector<std::map<int, std::deque<wire::Report::Step>>> turns_;
-  std::map<int, wire::Report::Test> tests_;
+  std::map<int, std::deque<wire::Report::Test>> tests_;
 };
 
 }  // namespace weft

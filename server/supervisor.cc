@@ -133,7 +133,8 @@ class Supervisor {
     const proto::Job job = job_for(team);
     const plan::Plan& plan = plan_;
     const std::optional<Checkpoint> checkpoint = folder_.find_start(job, plan);
-    if (folder_.is_done(job, plan, checkpoint)) return {.finished = true};
+    const stored::Checkpoint origin = checkpoint ? checkpoint->record : stored::Checkpoint();
+    if (folder_.is_done(job, plan, checkpoint)) return outcome_of_done_run(plan, checkpoint);
     std::optional<WeightsFile> weights;
     if (checkpoint) {
       weights.emplace(checkpoint->path, plan);
@@ -141,10 +142,10 @@ class Supervisor {
       weights.emplace(job.init(), mission_.init_root, plan);
     }
     wire::Start start;
-    start.set_step(checkpoint ? checkpoint->record.step() : 0);
+    start.set_step(origin.step());
     start.set_sends_weights(weights.has_value());
     start.set_sends_state(checkpoint.has_value());
-    folder_.begin(job, plan, start.step());
+    folder_.begin(job, plan, origin);
     mission_.on_start(plan, team, start.step());
 
     const auto on_step = [&](const StepResult& step) {
@@ -157,7 +158,8 @@ class Supervisor {
       mission_.on_step(step);
     };
     const auto should_stop = [&] { return coordinator_.wants_stop() || has_outgrown(team); };
-    return coordinator_.run({job, plan, start, weights, folder_, has_run_, on_step, should_stop}, team);
+    return coordinator_.run(
+        {job, plan, origin, start, weights, folder_, has_run_, on_step, mission_.on_test, should_stop}, team);
   }
 
   // Whether more nodes are there now, and could hold the job.
@@ -210,6 +212,11 @@ class Supervisor {
 };
 
 }  // namespace
+
+Outcome outcome_of_done_run(const plan::Plan& plan, const std::optional<Checkpoint>& end) {
+  if (!end) return {.finished = true, .step = plan.steps()};
+  return {.finished = true, .step = end->record.step(), .standing = end->record.standing()};
+}
 
 Outcome supervise(Coordinator& coordinator, const Mission& mission, RunFolder& folder, Team first_team) {
   try {

@@ -40,9 +40,13 @@ struct Mission {
   // With each new plan, and the step from which it goes on.
   std::function<void(const plan::Plan&, const Team&, int64_t step)> on_start = [](auto&&...) {};
   std::function<void(const StepResult&)> on_step = [](auto&&...) {};
+  std::function<void(const TestResult&, const stored::Standing&)> on_test = [](auto&&...) {};
   // With what it waits for, or with nothing when it goes on.
   std::function<void(const std::string&)> on_wait = [](auto&&...) {};
 };
+
+// As far as its last checkpoint tells.
+Outcome outcome_of_done_run(const plan::Plan& plan, const std::optional<Checkpoint>& end);
 
 // Recovery is one mechanism. Whenever a node is lost, joins or asks to leave, this plans for the nodes that are there,
 // loads the newest checkpoint and goes on. It throws if the job itself fails, or is interrupted.

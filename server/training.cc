@@ -6,6 +6,7 @@
 
 #include "common/error.h"
 #include "common/plan_queries.h"
+#include "server/referee.h"
 
 namespace weft {
 namespace {
@@ -29,7 +30,8 @@ class Leader {
         plan_(run.plan),
         channels_(channels),
         next_event_(next_event),
-        scoreboard_(run.plan, run.start.step()) {}
+        scoreboard_(run.plan, run.start.step()),
+        referee_(run.job.evaluate(), run.plan, run.origin.standing()) {}
 
   Outcome lead() && {
     // Nothing may be sent until everyone has opened their edges.
@@ -44,20 +46,26 @@ class Leader {
     if (run_.weights) send_state(*std::exchange(run_.weights, std::nullopt));
     last_snapshot_ = Clock::now();
 
-    for (give_orders(); !orders_.empty(); give_orders()) {
-      if (orders_.front().end() > reported_) {
+    for (give_orders(); !tasks_.empty(); give_orders()) {
+      if (tasks_.front().order.end() > reported_) {
         handle(next_event_());
         continue;
       }
-      const wire::Order order = orders_.front();
-      orders_.pop_front();
-      if (order.snapshot()) collect(order);
-      if (order.evaluate()) finish();
+      const Task task = tasks_.front();
+      tasks_.pop_front();
+      if (task.order.snapshot()) complete(task);
     }
     return outcome_;
   }
 
  private:
+  // An order, and what its snapshot is for.
+  struct Task {
+    wire::Order order;
+    bool is_checkpoint = false;
+    bool is_due_test = false;
+  };
+
   Edge stored_edge(int chunk) const { return {Traffic::kStoredWeight, chunk, plan_.chunks(chunk).owner()}; }
   int slots_of(const plan::Chunk& chunk) const { return slot_count(plan_, plan_.buckets(chunk.bucket()).treatment()); }
 
@@ -79,31 +87,49 @@ class Leader {
     const proto::Cluster& cluster = plan_.cluster();
     const int64_t spread = is_synchronous(cluster) ? 1 : turn_count(cluster) * (cluster.asynchronous().staleness() + 2);
     const int64_t ahead = std::max(kStepsAhead * spread, static_cast<int64_t>(kSecondsAhead / step_seconds));
-    const int64_t between = reconciliation_period(cluster);
-    const int64_t period = run_.job.checkpoint().every_steps();
     while (!ended_) {
+      // No step may be taken past a test that could end the run.
+      if (referee_.may_give_up() && std::ranges::any_of(tasks_, &Task::is_due_test)) return;
       const bool stop = run_.should_stop();
-      const auto snapshots = std::ranges::count_if(orders_, &wire::Order::snapshot);
+      const auto snapshots = std::ranges::count_if(tasks_, [](const Task& task) { return task.order.snapshot(); });
       if (!stop && (ordered_ - reported_ > ahead / 2 || snapshots >= kSnapshotsAhead)) return;
-      int64_t end = stop ? ordered_ : std::min(reported_ + ahead, plan_.steps());
-      if (period > 0) end = std::min(end, (ordered_ / period + 1) * period);
-      const auto is_due = [&] {
-        return (period > 0 && end / period > last_saved_ / period) || (snapshots == 0 && is_time_to_save());
-      };
-      // A snapshot makes the groups reconcile, so it waits until they would anyway.
-      const int64_t first = run_.start.step();
-      if (between > 1 && is_due()) end = std::min(end, first + round_up(ordered_ + 1 - first, between));
-      const bool due = stop || ((end - first) % between == 0 && is_due());
-      wire::Envelope envelope;
-      wire::Order& order = *envelope.mutable_order();
-      order.set_begin(std::exchange(ordered_, end));
-      order.set_end(end);
-      order.set_evaluate(end == plan_.steps());
-      order.set_snapshot(order.evaluate() || (due && std::exchange(last_saved_, end) != end));
-      order.set_last(ended_ = stop || order.evaluate());
-      orders_.push_back(order);
-      channels_.tell_all(envelope);
+      give(next_task(stop ? ordered_ : std::min(reported_ + ahead, last_step_), stop));
     }
+  }
+
+  // It goes no further than `end`.
+  Task next_task(int64_t end, bool stop) const {
+    // A snapshot makes the groups reconcile, so it waits until they would anyway.
+    const auto reconciliation_from = [&, first = run_.start.step()](int64_t step) {
+      return first + round_up(step - first, reconciliation_period(plan_.cluster()));
+    };
+    const int64_t period = run_.job.checkpoint().every_steps();
+    const int64_t test_step = referee_.next_due(last_tested_);
+    end = std::min(end, reconciliation_from(test_step));
+    if (period > 0) end = std::min(end, (ordered_ / period + 1) * period);
+    const bool is_late = std::ranges::none_of(tasks_, &Task::is_checkpoint) && is_time_to_save();
+    const auto is_due = [&] { return is_late || (period > 0 && end / period > last_saved_ / period); };
+    if (reconciliation_period(plan_.cluster()) > 1 && is_due()) end = std::min(end, reconciliation_from(ordered_ + 1));
+
+    Task task;
+    task.is_checkpoint = end != last_saved_ && (stop || (end == reconciliation_from(end) && is_due()));
+    task.is_due_test = end >= test_step && (end == reconciliation_from(end) || end == last_step_);
+    task.order.set_end(end);
+    task.order.set_evaluate(task.is_due_test || end == last_step_);
+    task.order.set_snapshot(task.is_checkpoint || task.order.evaluate());
+    task.order.set_last(stop || end == last_step_);
+    return task;
+  }
+
+  void give(Task task) {
+    task.order.set_begin(std::exchange(ordered_, task.order.end()));
+    if (task.is_checkpoint) last_saved_ = ordered_;
+    if (task.is_due_test) last_tested_ = ordered_;
+    ended_ = task.order.last();
+    wire::Envelope envelope;
+    *envelope.mutable_order() = task.order;
+    channels_.tell_all(envelope);
+    tasks_.push_back(std::move(task));
   }
 
   bool is_time_to_save() const {
@@ -128,44 +154,87 @@ class Leader {
     }
   }
 
-  void collect(const wire::Order& order) {
-    const Clock::time_point start = Clock::now();
-    Checkpoints& checkpoints = run_.folder.checkpoints();
+  // Once the steps before a snapshot have been reported.
+  void complete(const Task& task) {
+    const int64_t step = task.order.end();
+    const bool is_best = task.order.evaluate() && plan_.data().test_samples() > 0 && take_test(task);
+    const bool is_last = step == last_step_ || referee_.gives_up();
+    if (is_last && !ended_) {
+      Task closing;
+      closing.order.set_end(step);
+      closing.order.set_last(true);
+      give(closing);
+    }
+    RunFolder& folder = run_.folder;
     // Step 0 needs none.
-    if (order.end() > 0) checkpoints.begin(run_.job, plan_, order.end(), order.evaluate());
+    const bool is_checkpoint = (task.is_checkpoint || is_last) && step > 0;
+    const Clock::time_point start = Clock::now();
+    if (is_checkpoint) folder.checkpoints().begin(run_.job, plan_, step, referee_.standing(), is_last);
+    StateWriter* const best = is_best ? &folder.best().begin(plan_, referee_.standing()) : nullptr;
+    collect(step, [&](int parameter, int slot, int64_t first, std::span<const float> values) {
+      if (is_checkpoint) folder.checkpoints().write(parameter, slot, first, values);
+      if (is_best) best->write(parameter, slot, first, values);
+      if (is_last) folder.model().write(parameter, slot, first, values);
+    });
+    if (is_checkpoint) {
+      snapshot_seconds_ = seconds_since(start);
+      last_snapshot_ = Clock::now();
+    }
+    // The nodes need not wait for the disk.
+    give_orders();
+    if (is_best) folder.commit_best();
+    outcome_.step = step;
+    outcome_.standing = referee_.standing();
+    if (is_last) return finish();
+    if (is_checkpoint) folder.commit_checkpoint();
+  }
+
+  bool has_finite_test() const { return !outcome_.test || std::isfinite(static_cast<float>(outcome_.test->loss())); }
+
+  // Returns whether the weights are the best so far.
+  bool take_test(const Task& task) {
+    std::optional<wire::Report::Test> sum;
+    while (!(sum = scoreboard_.take_test())) handle(next_event_());
+    TestResult& test = outcome_.test.emplace(summarize(*sum, plan_.data()));
+    test.set_step(task.order.end());
+    if (!has_finite_test()) {
+      if (test.step() == last_step_) return false;
+      throw RunError("the test loss is NaN or infinite at step {}", test.step());
+    }
+    run_.folder.append(test);
+    const bool is_best = referee_.judge(test, task.is_due_test);
+    run_.on_test(test, referee_.standing());
+    return is_best;
+  }
+
+  void collect(int64_t step, const std::function<void(int, int, int64_t, std::span<const float>)>& write) {
     for (int index = 0; index < plan_.chunks_size(); ++index) {
       const plan::Chunk& chunk = plan_.chunks(index);
       Channels::Inlet& inlet = channels_.inlet(stored_edge(index));
       for (int slot = 0; slot < slots_of(chunk); ++slot) {
-        const auto* values = reinterpret_cast<const float*>(
-            channels_.receive(inlet, order.end(), range_of(chunk).size() * sizeof(float)));
+        const auto* values =
+            reinterpret_cast<const float*>(channels_.receive(inlet, step, range_of(chunk).size() * sizeof(float)));
         for_each_stretch(plan_, chunk, [&](int parameter, int64_t first, Range place) {
           const std::span stretch(values + place.begin, place.size());
           if (!all_finite(stretch)) {
             throw RunError("{} is NaN or infinite after step {}; try a lower learning_rate",
-                           plan_.parameters(parameter).name(), order.end());
+                           plan_.parameters(parameter).name(), step);
           }
-          checkpoints.write(parameter, slot, first, stretch);
-          if (order.evaluate()) run_.folder.model().write(parameter, slot, first, stretch);
+          write(parameter, slot, first, stretch);
         });
         channels_.release(inlet);
       }
     }
-    if (!order.evaluate()) run_.folder.commit_checkpoint();
-    snapshot_seconds_ = seconds_since(start);
-    last_snapshot_ = Clock::now();
   }
 
   // Whatever a lost node could break comes before the model, and the checkpoint that says "finished" after it.
   void finish() {
     while (done_ < plan_.nodes_size()) handle(next_event_());
-    outcome_.test = scoreboard_.test();
-    const bool is_finite = !outcome_.test || std::isfinite(static_cast<float>(outcome_.test->loss()));
-    if (outcome_.test && is_finite) run_.folder.append(*outcome_.test);
     run_.folder.commit_model();
     run_.folder.commit_checkpoint();
     run_.folder.checkpoints().settle();
-    if (!is_finite)
+    run_.folder.best().drop_reserve();
+    if (!has_finite_test())
       throw RunError("the test loss is NaN or infinite; the model is saved as {}", run_.folder.model_path().string());
     outcome_.finished = true;
   }
@@ -175,13 +244,16 @@ class Leader {
   Channels& channels_;
   const std::function<wire::Envelope()>& next_event_;
   Scoreboard scoreboard_;
+  Referee referee_;
   Outcome outcome_;
   // Those whose steps have not all been reported.
-  std::deque<wire::Order> orders_;
-  // The steps up to which there are orders, reports, and an order for a snapshot.
+  std::deque<Task> tasks_;
+  const int64_t last_step_ = last_step(run_.job, plan_, run_.origin);
+  // The steps up to which there are orders, reports, an order for a checkpoint, and one for a test that was due.
   int64_t ordered_ = run_.start.step();
   int64_t reported_ = ordered_;
   int64_t last_saved_ = ordered_;
+  int64_t last_tested_ = ordered_;
   bool ended_ = false;
   int done_ = 0;
   Clock::time_point last_snapshot_;

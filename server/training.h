@@ -11,12 +11,14 @@ struct Run {
   const proto::Job& job;
   const plan::Plan& plan;
   // Where it begins, and the weights and state there unless the owners draw them.
+  const stored::Checkpoint& origin;
   wire::Start start;
   std::optional<WeightsFile>& weights;
   RunFolder& folder;
   // Whether the job has trained before, on any team.
   bool has_run;
   std::function<void(const StepResult&)> on_step;
+  std::function<void(const TestResult&, const stored::Standing&)> on_test;
   // Asked often. Once it says so, the run takes a checkpoint and ends early.
   std::function<bool()> should_stop;
 };
@@ -24,6 +26,9 @@ struct Run {
 struct Outcome {
   // Whether the model has been saved.
   bool finished = false;
+  // Where it ended. If the model has been saved before the plan's last step, it stopped early.
+  int64_t step = 0;
+  stored::Standing standing;
   std::optional<StepResult> last_step;
   std::optional<TestResult> test;
   // Over all nodes, since the run's start.

@@ -87,6 +87,14 @@ void check_cluster(const proto::Cluster& cluster) {
     throw FieldError(cluster, "shares", "at least one share must be above 0");
 }
 
+void check_evaluation(const proto::Evaluation& settings) {
+  for (const char* field : {"top_k", "patience"}) check_number(settings, field, 1);
+  check_number(settings, "every_steps", 1, 1e15);
+  check_number(settings, "every_epochs", 1, 1e6);
+  check_number(settings, "min_delta", 0);
+  if (settings.has_min_delta()) require_field(settings, "patience", "evaluate with min_delta", "5");
+}
+
 }  // namespace
 
 void check_job(const proto::Job& job) {
@@ -104,7 +112,7 @@ void check_job(const proto::Job& job) {
   require_field(job.data(), "train", "data", R"({ npy { inputs: "x.npy" labels: "y.npy" } })");
   check_number(job.data(), "scale", std::numeric_limits<float>::lowest());
   check_number(job.data(), "padding", std::numeric_limits<int32_t>::lowest(), std::numeric_limits<int32_t>::max());
-  check_number(job.evaluate(), "top_k", 1);
+  check_evaluation(job.evaluate());
   require_field(job, "net", "the job", "{ layer { dense { units: 10 } } layer { softmax_loss {} } }");
   check_nesting(job.net().layer(), 0);
   require_field(job, "updater", "the job", "{ learning_rate: 0.01 sgd {} }");

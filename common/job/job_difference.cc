@@ -20,6 +20,8 @@ std::optional<std::string> first_difference(const proto::Job& before, const prot
     ignore(proto::WeightSettings::descriptor(), {"owner"});
     ignore(proto::ArrayFiles::descriptor(), {"inputs", "labels"});
     ignore(proto::TextSource::descriptor(), {"path"});
+    ignore(proto::CsvSource::descriptor(), {"path", "delimiter", "decimal", "encoding"});
+    ignore(proto::ImageSource::descriptor(), {"path"});
     differencer.set_report_ignores(false);
     differencer.ReportDifferencesToString(&report);
     if (differencer.Compare(before, now)) return std::nullopt;
