@@ -1,5 +1,7 @@
+find_package(ONNX CONFIG REQUIRED)
+
 weft_component(cli)
-target_link_libraries(weft_cli PUBLIC weft_worker weft_server CLI11::CLI11)
+target_link_libraries(weft_cli PUBLIC weft_worker weft_server CLI11::CLI11 PRIVATE ONNX::onnx_proto)
 
 add_executable(weft main.cc)
 target_compile_definitions(weft PRIVATE WEFT_VERSION="${PROJECT_VERSION}")

@@ -1,5 +1,6 @@
 #include "cli/saved_run.h"
 
+#include <absl/strings/ascii.h>
 #include <fmt/ranges.h>
 
 #include "common/job/job_check.h"
@@ -32,7 +33,7 @@ plan::DataShape read_data_shape(const fs::path& path) {
 fs::path choose_weights(const RunOptions& options) {
   std::vector<std::string> names;
   std::vector<fs::path> paths;
-  for (const auto& [name, file] : {std::pair("best", "best.safetensors"), {"final", RunFolder::kModel}}) {
+  for (const auto& [name, file] : {std::pair("best", RunFolder::kBest), {"final", RunFolder::kModel}}) {
     if (!fs::exists(options.folder / file)) continue;
     names.emplace_back(name);
     paths.push_back(options.folder / file);
@@ -48,7 +49,10 @@ fs::path choose_weights(const RunOptions& options) {
     throw InputError("--weights {}: {} has only {}{}", options.weights, options.folder.string(), fmt::join(names, ", "),
                      options.weights == "best" ? "; a job keeps its best with evaluate { every_steps }" : "");
   }
-  return paths[found - names.begin()];
+  const fs::path& path = paths[found - names.begin()];
+  if (absl::ascii_isdigit(found->front()) && !Checkpoints::is_whole(path))
+    throw InputError("{} does not match its checksum; choose other --weights", path.string());
+  return path;
 }
 
 std::map<std::string, Array> read_model(const fs::path& path, const Graph& graph) {

@@ -14,16 +14,23 @@
 
 namespace weft {
 
+namespace {
+
+void advise(std::span<const std::byte> view, size_t offset, size_t bytes, int advice) {
+  if (offset >= view.size()) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(&view[offset]) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(&view[offset]) - into_page, std::min(bytes, view.size() - offset) + into_page, advice);
+}
+
+}  // namespace
+
 void Bytes::forget(size_t offset, size_t bytes) const {
   // A page fault maps its neighbours too, and so some that were forgotten before.
   const size_t behind = std::min(offset, size_t{2} << 20);
-  offset -= behind;
-  bytes += behind;
-  if (offset >= view.size()) return;
-  const size_t into_page = reinterpret_cast<uintptr_t>(&view[offset]) % sysconf(_SC_PAGESIZE);
-  madvise(const_cast<std::byte*>(&view[offset]) - into_page, std::min(bytes, view.size() - offset) + into_page,
-          MADV_DONTNEED);
+  advise(view, offset - behind, bytes + behind, MADV_DONTNEED);
 }
+
+void Bytes::prefetch(size_t offset, size_t bytes) const { advise(view, offset, bytes, MADV_WILLNEED); }
 
 Bytes map_file(const std::filesystem::path& path) {
   std::error_code error;
@@ -37,6 +44,20 @@ Bytes map_file(const std::filesystem::path& path) {
   if (mapping == MAP_FAILED) throw InputError("cannot read {}: {}", path.string(), describe_errno(cause));
   return {{static_cast<const std::byte*>(mapping), size},
           std::shared_ptr<void>(mapping, [size](void* address) { munmap(address, size); })};
+}
+
+Bytes read_or_map_file(const std::filesystem::path& path) {
+  constexpr off_t kLargestRead = 256 << 10;
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const off_t size = lseek(descriptor, 0, SEEK_END);
+  Bytes bytes;
+  if (size > 0 && size <= kLargestRead) {
+    const std::shared_ptr buffer = std::make_unique_for_overwrite<std::byte[]>(size);
+    if (pread(descriptor, buffer.get(), size, 0) == size) bytes = {{buffer.get(), static_cast<size_t>(size)}, buffer};
+  }
+  if (descriptor >= 0) close(descriptor);
+  // That also words every failure.
+  return bytes.owner ? bytes : map_file(path);
 }
 
 std::string read_small_file(const std::filesystem::path& path, size_t limit) {

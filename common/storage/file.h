@@ -15,10 +15,14 @@ struct Bytes {
   std::string_view text() const { return {reinterpret_cast<const char*>(view.data()), view.size()}; }
   // Only for a mapped file: takes a stretch that has been read out of the process's resident memory.
   void forget(size_t offset, size_t bytes) const;
+  // Starts to read a stretch from the disk, and no more than that, without waiting.
+  void prefetch(size_t offset, size_t bytes) const;
 };
 
 // Maps a user's file into memory, or throws an InputError that names it.
 Bytes map_file(const std::filesystem::path& path);
+// The same, but a small file is read, which is quicker.
+Bytes read_or_map_file(const std::filesystem::path& path);
 
 // Reads a user's file, or throws an InputError that names it, as soon as it proves longer than the limit.
 std::string read_small_file(const std::filesystem::path& path, size_t limit);

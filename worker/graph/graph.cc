@@ -108,6 +108,8 @@ class GraphBuilder {
       const proto::Layer& config = list[i];
       count_layer(config);
       check_workers(config);
+      if (const int field = find_field(data_, names[i]); field >= 0 && is_input(data_.fields(field)))
+        throw FieldError(config, "name", R"(an input of the data is named "{}" too; names must differ)", names[i]);
       Scope own{&scope,
                 scope.prefix + names[i],
                 previous,
@@ -151,6 +153,7 @@ class GraphBuilder {
                          {},         data_,
                          own.frozen, RandomStream(job_.seed(), layer.name).key()};
     for (const int input : inputs) request.inputs.push_back(graph_.output_of(input));
+    layer.config = &config;
     layer.definition = define_layer(request);
     check_sizes(request, layer.definition);
     for (const ParameterSpec& spec : layer.definition.parameters)
@@ -239,13 +242,19 @@ class GraphBuilder {
 
   // Inner names hide outer ones.
   int find(const std::string& name, const proto::Layer& config, const Scope& scope) const {
-    if (name == "data") return field_source(0);
+    if (const int field = find_field(data_, name); field >= 0 && is_input(data_.fields(field)))
+      return field_source(field);
     if (name == "in" && scope.outer != nullptr) return scope.input;
     if (name == "label") throw FieldError(config, "input", R"(a loss finds "label" by itself; leave it out of input)");
     for (const Scope* around = &scope; around != nullptr; around = around->outer) {
       if (const auto found = by_name_.find(around->prefix + name); found != by_name_.end()) return found->second;
     }
-    std::vector<std::string> known{"data"};
+    std::vector<std::string> known;
+    for (const plan::DataShape::Field& field : data_.fields()) {
+      if (is_input(field)) known.push_back(field.name());
+    }
+    if (name == "data")
+      throw FieldError(config, "input", R"(the data has named inputs in place of "data": {})", fmt::join(known, ", "));
     for (const auto& [full_name, position] : by_name_) {
       known.push_back(full_name.starts_with(scope.prefix) ? full_name.substr(scope.prefix.size()) : full_name);
     }

@@ -28,6 +28,8 @@ struct GraphLayer {
   bool has_gradient = false;
   // Whether it hands on ids, which are whole numbers and never scaled.
   bool gives_ids = false;
+  // Null for a conversion of layout.
+  const proto::Layer* config = nullptr;
 
   bool is_side_input(size_t input) const {
     return (definition.loss || definition.reads_mask) && input + 1 == inputs.size();

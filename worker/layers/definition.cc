@@ -66,6 +66,8 @@ int find_field(const plan::DataShape& data, std::string_view name) {
 }
 
 std::string describe_example(const plan::DataShape::Example& example, const char* noun) {
+  if (!example.has_value()) return example.file() + " gives measurements here; a table's categorical inputs give ids";
+  if (!example.has_sample()) return fmt::format("{} has the {} {}", example.file(), noun, example.value());
   return fmt::format("{}: sample {} has the {} {}", example.file(), example.sample(), noun, example.value());
 }
 

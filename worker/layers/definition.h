@@ -132,6 +132,8 @@ std::string describe_batch(const Shape& shape);
 // The position of the data's field of this name, or -1.
 int find_field(const plan::DataShape& data, std::string_view name);
 
+inline bool is_input(const plan::DataShape::Field& field) { return field.name() != "label" && field.name() != "mask"; }
+
 // "x.npy: sample 3 has the id 7".
 std::string describe_example(const plan::DataShape::Example& example, const char* noun);
 

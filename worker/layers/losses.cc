@@ -80,6 +80,10 @@ void check_classes(const LayerRequest& request, const plan::DataShape::Field& la
   if (labels.highest().value() < 0) {
     throw FieldError(request.config, "", "{}: every label is -1, so there is no target", labels.highest().file());
   }
+  if (const int named = request.data.class_names_size(); labels.name() == "label" && named > classes) {
+    request.refuse("has scores for {} classes, but {} has {}; give the layer before it that many units", classes,
+                   labels.highest().file(), named);
+  }
   if (labels.highest().value() >= static_cast<double>(classes)) {
     throw FieldError(request.config, "", "{}, but the input of {} has {} classes, numbered 0 to {}",
                      describe_example(labels.highest(), "label"), request.title, classes, classes - 1);

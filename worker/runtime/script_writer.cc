@@ -104,6 +104,8 @@ void ScriptWriter::forward(Pass& pass) {
     if (!is_idle(call)) layer_of(*part, pass)->forward(call, script_);
     for (int i = 0; i < part->outputs_size(); ++i) pass.values[part->outputs(i)] = call.outputs[i];
   }
+  if (const Tensor& output = worker_.output_)
+    script_.emplace_back(op::Copy{output.slice(0, {0, samples_}), pass.calls.back().outputs[0]});
 }
 
 void ScriptWriter::backward(Pass& pass) {

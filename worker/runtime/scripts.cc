@@ -1,15 +1,41 @@
 #include "worker/runtime/scripts.h"
 
+#include <ranges>
+
 #include "worker/plan/pipeline.h"
 #include "worker/runtime/script_writer.h"
 
 namespace weft {
+namespace {
 
-WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena)
-    : graph_(graph), plan_(plan), worker_(worker), leads_(pipeline_leads(graph, plan)), weights_(plan, worker, arena) {
-  for (const plan::Part& part : plan.parts()) {
+// The worker's parts; or of those, the layer's and all that lead to it.
+std::vector<const plan::Part*> parts_of(const plan::Plan& plan, int worker, std::optional<int> shown) {
+  std::vector<const plan::Part*> parts;
+  std::set<int> needed;
+  for (const plan::Part& part : plan.parts() | std::views::reverse) {
     if (part.worker() != worker) continue;
-    parts_.push_back(&part);
+    if (shown) {
+      const auto is_needed = [&](int value) { return needed.contains(value); };
+      if (!(part.has_compute() && part.layer() == shown) && std::ranges::none_of(part.outputs(), is_needed)) continue;
+      needed.insert(part.inputs().begin(), part.inputs().end());
+    }
+    parts.push_back(&part);
+  }
+  std::ranges::reverse(parts);
+  return parts;
+}
+
+}  // namespace
+
+WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena,
+                             std::optional<int> shown)
+    : graph_(graph),
+      plan_(plan),
+      worker_(worker),
+      parts_(parts_of(plan, worker, shown)),
+      leads_(pipeline_leads(graph, plan)),
+      weights_(plan, worker, arena) {
+  for (const plan::Part& part : parts_ | std::views::transform([](const plan::Part* own) -> auto& { return *own; })) {
     if (!part.has_compute()) continue;
     for (const int piece : part.pieces()) {
       if (piece < 0 || !is_carried(plan.parameters(plan.pieces(piece).parameter()))) continue;
@@ -30,6 +56,7 @@ WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int wor
     if (!part.has_compute() || !graph.layers[part.layer()].definition.has_exchanges()) continue;
     if (turn_of(plan.cluster(), part.worker()) == turn) siblings_[part.layer()].push_back(&part);
   }
+  if (shown) output_ = arena.reserve(shape_of(to_box(plan.values(parts_.back()->outputs(0)).box())));
   reserve_feeds(arena);
   step_ = arena.reserve({sizeof(int64_t) / sizeof(float)});
   loss_scales_ = arena.reserve({std::ssize(losses_)});

@@ -17,7 +17,9 @@ class WorkerScripts {
     Tensor tensor;
   };
 
-  WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena);
+  // With `shown`, for a plan of one worker and one micro-batch, a step computes that layer's output and nothing else.
+  WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena,
+                std::optional<int> shown = std::nullopt);
 
   // One step on a batch of `samples`, over the whole cluster.
   Script write(Mode mode, int64_t samples) const;
@@ -38,6 +40,8 @@ class WorkerScripts {
   // [micro-batch, row, the numbers of an op::Verdict for each target].
   Range judged_rows() const { return judged_rows_; }
   const Tensor& verdicts() const { return verdicts_; }
+  // Of the layer shown, in row-major order.
+  const Tensor& output() const { return output_; }
 
  private:
   friend class ScriptWriter;
@@ -60,7 +64,7 @@ class WorkerScripts {
   std::vector<Feed> feeds_;
   // By piece, so that testing leaves training's state alone.
   std::map<int, Tensor> test_states_;
-  Tensor step_, loss_scales_, loss_totals_, verdicts_;
+  Tensor step_, loss_scales_, loss_totals_, verdicts_, output_;
   Range judged_rows_;
 };
 
