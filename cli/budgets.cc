@@ -70,6 +70,7 @@ class Understudy {
   // Its bytes count as sent once in `per_steps` steps, unless that is zero.
   void note(const Script& script, int64_t tick, int64_t per_steps) {
     for (const Instruction& instruction : script) {
+      if (const auto* collective = std::get_if<Collective>(&instruction)) add_cues(cues_, *collective);
       const auto* transfer = std::get_if<Transfer>(&instruction);
       if (transfer == nullptr) continue;
       if (transfer->kind == Transfer::Kind::kRefresh && std::exchange(refreshed_[transfer->edge], tick + 1) == tick + 1)
@@ -99,7 +100,7 @@ class Understudy {
 }  // namespace
 
 std::vector<NodeBudget> rehearse_plan(const proto::Job& job, const Graph& graph, const plan::Plan& plan) {
-  const auto device = make_cpu_device({});
+  const auto device = make_cpu_device({.bfloat16 = job.precision() == proto::Precision::BF16});
   std::vector<NodeBudget> budgets;
   std::vector<std::vector<Cue>> cues;
   for (int node = 0; node < plan.nodes_size(); ++node) {

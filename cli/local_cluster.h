@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/device/cpu/cpu_device.h"
+#include "common/node/processor.h"
 #include "server/coordinator.h"
 #include "worker/data/data_folder.h"
 
@@ -12,6 +12,8 @@ struct LocalNodes {
   DataFolder& data;
   // For each worker. Without it, the coordinator divides the cores.
   std::optional<int> threads;
+  // By node, as assign_devices gives them. With none, all compute on what `make_device` makes.
+  std::vector<std::string> devices;
   DeviceFactory make_device = make_cpu_device;
 
   plan::Node identity(int node) const;

@@ -1,9 +1,11 @@
 #include "cli/planning.h"
 
 #include "cli/hardware.h"
+#include "common/params/collectives.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "worker/plan/forecast.h"
+#include "worker/plan/memory.h"
 #include "worker/plan/planner.h"
 #include "worker/plan/search.h"
 
@@ -26,28 +28,35 @@ plan::Plan checked_plan(const proto::Job& job, const Graph& graph, const plan::D
   return plan;
 }
 
-std::optional<std::string> shortfall_of(const NodeBudget& needs, uint64_t memory, const std::string& where) {
-  if (needs.lasting_bytes + needs.temporary_bytes <= memory) return std::nullopt;
-  return fmt::format(
-      "the job needs {} for weights and their state and {} for activations, but {} has {}; {}",
-      format_bytes(needs.lasting_bytes), format_bytes(needs.temporary_bytes), where, format_bytes(memory),
-      needs.lasting_bytes > needs.temporary_bytes ? "use a smaller net, or more hosts"
-                                                  : "use a smaller batch_size, more micro_batches, or cache: NONE");
+std::optional<std::string> shortfall_of(const std::vector<NodeBudget>& budgets, const plan::Survey& nodes) {
+  for (const MemoryPool& pool : memory_pools(nodes)) {
+    size_t lasting = 0;
+    size_t temporary = 0;
+    for (const int node : pool.nodes) {
+      lasting += budgets.at(node).lasting_bytes;
+      temporary += budgets.at(node).temporary_bytes;
+    }
+    if (lasting + temporary <= pool.bytes) continue;
+    const bool is_card = nodes.nodes(pool.nodes.front()).has_card();
+    const char* for_weights = is_card ? "use a smaller net, more GPUs, or a server on the CPU for the updater's state"
+                                      : "use a smaller net, or more hosts";
+    return fmt::format(
+        "the job needs {} for weights and their state and {} for activations, but {} has {}{}; {}",
+        format_bytes(lasting), format_bytes(temporary), pool.name, format_bytes(pool.bytes), is_card ? " free" : "",
+        lasting > temporary ? for_weights : "use a smaller batch_size, more micro_batches, or cache: NONE");
+  }
+  return std::nullopt;
 }
 
 Proposal try_out(const PlanRequest& request, const Graph& graph, const proto::Strategy& strategy) {
   Proposal proposal{checked_plan(request.job, graph, request.data, strategy)};
-  proposal.budgets = rehearse_plan(request.job, graph, proposal.plan);
-  std::map<std::string, NodeBudget> by_machine;
-  for (int index = 0; index < request.nodes.nodes_size() && !proposal.shortfall; ++index) {
+  for (int index = 0; index < request.nodes.nodes_size(); ++index) {
     const plan::Survey::Node& node = request.nodes.nodes(index);
-    const NodeBudget& own = proposal.budgets.at(index);
-    NodeBudget& shared = by_machine[node.machine()];
-    shared.lasting_bytes += own.lasting_bytes;
-    shared.temporary_bytes += own.temporary_bytes;
-    proposal.shortfall = shortfall_of(shared, node.machine_memory(), "the host " + node.host_name());
-    if (!proposal.shortfall) proposal.shortfall = shortfall_of(own, node.memory(), node.name());
+    if (node.has_card()) *proposal.plan.mutable_nodes(index)->mutable_card() = node.card();
   }
+  choose_collectives(proposal.plan);
+  proposal.budgets = rehearse_plan(request.job, graph, proposal.plan);
+  proposal.shortfall = shortfall_of(proposal.budgets, request.nodes);
   return proposal;
 }
 

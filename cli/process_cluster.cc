@@ -110,6 +110,7 @@ class ProcessCluster final : public LocalCluster {
                                          "--join", coordinator_.address(),
                                          "--data", std::filesystem::absolute(local.data.root() / ".").string()};
       if (node.has_threads()) arguments.insert(arguments.end(), {"--threads", std::to_string(node.threads())});
+      if (!local.devices.empty()) arguments.insert(arguments.end(), {"--device", local.devices[number]});
       arguments.insert(arguments.end(), {"--child-of", std::to_string(getpid())});
       children_.start({name_of(node), arguments, environment});
     }

@@ -8,14 +8,15 @@ namespace {
 
 class ThreadCluster final : public LocalCluster {
  public:
-  // Runs the first `count` nodes, on the coordinator's network unless they have their own.
-  ThreadCluster(const LocalNodes& local, int count, Log log, std::unique_ptr<Network> network,
-                std::unique_ptr<Network> node_network = nullptr)
+  // Runs a node on each processor, on the coordinator's network unless they have their own.
+  ThreadCluster(const LocalNodes& local, const std::vector<Processor>& processors, Log log,
+                std::unique_ptr<Network> network, std::unique_ptr<Network> node_network = nullptr)
       : network_(std::move(network)), node_network_(std::move(node_network)), coordinator_(*network_, std::move(log)) {
-    for (int number = 0; number < count; ++number) {
-      const plan::Node identity = local.identity(number);
+    for (int number = 0; number < std::ssize(processors); ++number) {
+      plan::Node identity = local.identity(number);
+      processors[number].describe(identity);
       Node& node = nodes_.emplace_back(node_network_ ? *node_network_ : *network_, identity, coordinator_.address(),
-                                       duties_of(identity, local.data, local.make_device));
+                                       duties_of(identity, local.data, processors[number].make_device));
       threads_.emplace_back([this, &node](const std::stop_token& stop) {
         const std::stop_callback leave(stop, [&] { node.leave(); });
         try {
@@ -36,6 +37,14 @@ class ThreadCluster final : public LocalCluster {
   std::vector<std::jthread> threads_;
 };
 
+// Of the first `count` nodes.
+std::vector<Processor> open_processors(const LocalNodes& nodes, int count, bool trusts_network) {
+  std::vector<Processor> processors(count, {nodes.make_device});
+  for (int node = 0; node < count && !nodes.devices.empty(); ++node)
+    processors[node] = open_processor(nodes.devices[node], trusts_network);
+  return processors;
+}
+
 }  // namespace
 
 plan::Node LocalNodes::identity(int node) const {
@@ -46,15 +55,18 @@ plan::Node LocalNodes::identity(int node) const {
 }
 
 std::unique_ptr<LocalCluster> start_threads(const LocalNodes& nodes) {
-  return std::make_unique<ThreadCluster>(nodes, nodes.plan.nodes_size(), log_nothing, make_thread_network());
+  const std::vector<Processor> processors = open_processors(nodes, nodes.plan.nodes_size(), false);
+  return std::make_unique<ThreadCluster>(nodes, processors, log_nothing, make_thread_network());
 }
 
 std::unique_ptr<LocalCluster> start_listening(const LocalNodes& nodes, const TcpSettings& settings) {
+  const std::vector<Processor> processors = open_processors(nodes, 1, settings.plain_tensors);
   TcpSettings worker = settings;
   worker.listen.port = 0;
   // The model travels to and from the coordinator encrypted, whatever the nodes do among themselves.
-  return std::make_unique<ThreadCluster>(
-      nodes, 1, log_to_standard_error, make_tcp_network({settings.secret, settings.listen}), make_tcp_network(worker));
+  return std::make_unique<ThreadCluster>(nodes, processors, log_to_standard_error,
+                                         make_tcp_network({settings.secret, settings.listen}),
+                                         make_tcp_network(worker));
 }
 
 }  // namespace weft

@@ -2,7 +2,8 @@ weft_component(common)
 target_include_directories(weft_common SYSTEM PUBLIC ${BOOST_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(weft_common
   PUBLIC weft_proto fmt::fmt Threads::Threads nlohmann_json::nlohmann_json
-  PRIVATE DNNL::dnnl hwy::hwy cppzmq ${SODIUM_LIBRARY} OpenMP::OpenMP_CXX)
+  PRIVATE DNNL::dnnl hwy::hwy cppzmq ${SODIUM_LIBRARY} OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+set_source_files_properties(device/cuda_backend.cc PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 # Kernels are compiled for AVX-512, AVX2 and SSE2; the other targets would only lengthen the build.
 file(GLOB kernels CONFIGURE_DEPENDS device/cpu/*.cc)

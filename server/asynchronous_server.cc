@@ -36,6 +36,7 @@ class AsynchronousServer final : public Role {
   }
 
   void start(const wire::Start& start) override {
+    machine_.start(start);
     shard_.load(machine_, start);
     updates_ = start.step();
     for (int turn = 0; turn < std::ssize(groups_); ++turn) {
@@ -48,10 +49,15 @@ class AsynchronousServer final : public Role {
   void obey(const wire::Order& order) override {
     if (shard_.chunks().empty()) return;
     while (oldest_step() < order.end()) {
-      apply(groups_.at(leader_ != nullptr ? follow() : lead()));
+      int64_t turn = 0;
+      machine_.timesheet().begin_step();
+      machine_.timesheet().record({Use::kWaiting, "wait for a group"}, updates_,
+                                  [&] { turn = leader_ != nullptr ? follow() : lead(); });
+      apply(groups_.at(turn));
       answer_those_up_to(std::ranges::min_element(groups_, {}, &Customer::applied)->applied +
                          plan_.cluster().asynchronous().staleness());
     }
+    machine_.report_time(coordinator_number(plan_));
     if (!order.snapshot()) return;
     answer_those_up_to(updates_);
     for (Customer& group : groups_) group.exact_answer.run(++group.tick);

@@ -23,6 +23,7 @@ class ParameterServer final : public Role {
   }
 
   void start(const wire::Start& start) override {
+    machine_.start(start);
     tick_ = updated_step_ = start.step();
     shard_.load(machine_, start);
     publish_.run(tick_);
@@ -32,6 +33,7 @@ class ParameterServer final : public Role {
     if (shard_.chunks().empty()) return;
     const int64_t period = reconciliation_period(plan_.cluster());
     while (updated_step_ + period <= order.end()) update(updated_step_ + period);
+    machine_.report_time(coordinator_number(plan_));
     if (!order.snapshot()) return;
     if (updated_step_ < order.end()) update(order.end());
     shard_.save(machine_, order.end());
@@ -41,6 +43,7 @@ class ParameterServer final : public Role {
   // For the steps up to `end`: one or, with local steps, all since the last reconciliation.
   void update(int64_t end) {
     const int64_t step = end - 1;
+    machine_.timesheet().begin_step();
     shard_.begin_step(machine_.device(), plan_.cluster().has_local_steps()
                                              ? kOuterScalars
                                              : update_scalars(plan_.updater(), step, plan_.steps(), step));

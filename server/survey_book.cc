@@ -1,6 +1,7 @@
 #include "server/survey_book.h"
 
 #include "common/error.h"
+#include "common/params/collectives.h"
 
 namespace weft {
 namespace {
@@ -21,11 +22,28 @@ std::vector<int> choose_timers(const Team& team, const plan::Plan& plan) {
   // By machine: the threads that are timing, and its first worker.
   std::map<std::string, std::pair<int, int>> machines;
   for (int node = 0; node < team.count(plan::Node::WORKER); ++node) {
+    if (plan.nodes(node).has_card()) {
+      timers.push_back(node);
+      continue;
+    }
     auto& [threads, first] = machines.try_emplace(team.members[node].machine(), 0, node).first->second;
     threads += plan.nodes(node).threads();
     timers.push_back(threads <= team.members[node].machine_cores() ? node : first);
   }
   return timers;
+}
+
+// Probes run between hosts' memories. A card's tensors also cross its bus, here taken to be PCIe 4.
+plan::Link between_devices(plan::Link link, const plan::Node& from, const plan::Node& to) {
+  constexpr double kBusBytesPerSecond = 20e9;
+  constexpr double kBusLatency = 20e-6;
+  const int cards = (from.has_card() ? 1 : 0) + (to.has_card() ? 1 : 0);
+  if (cards == 0) return link;
+  link.set_bytes_per_second(std::min(link.bytes_per_second(), kBusBytesPerSecond));
+  link.set_latency(link.latency() + cards * kBusLatency);
+  // NCCL takes the weights, which are most of the bytes, off the hosts.
+  if (can_team_up(from.card(), to.card())) link.set_work_per_byte(0);
+  return link;
 }
 
 }  // namespace
@@ -39,6 +57,7 @@ plan::Survey describe_team(const Team& team) {
     node.set_machine(member.machine());
     node.set_memory(member.memory());
     node.set_machine_memory(member.machine_memory());
+    if (member.node().has_card()) *node.mutable_card() = member.node().card();
   }
   return survey;
 }
@@ -82,10 +101,10 @@ plan::Survey SurveyBook::survey(const proto::Job& job, const plan::DataShape& da
     for (int node = 0; node < workers; ++node) {
       const wire::Member& member = team.members[node];
       probes[node].set_times_layers(lacks_paces && timers[node] == node);
-      probes[node].set_memory(std::min(
-          member.memory(),
-          member.machine_memory() /
-              std::ranges::count(team.members, member.machine(), [](const auto& other) { return other.machine(); })));
+      const auto sharers =
+          std::ranges::count(team.members, member.machine(), [](const auto& other) { return other.machine(); });
+      probes[node].set_memory(member.node().has_card() ? member.node().card().memory()
+                                                       : std::min(member.memory(), member.machine_memory() / sharers));
     }
     const std::vector<plan::Survey::Node> findings = measure(assignment, probes);
     for (int node = 0; node < nodes; ++node) {
@@ -104,7 +123,7 @@ plan::Survey SurveyBook::survey(const proto::Job& job, const plan::DataShape& da
     if (node < workers) *facts.mutable_pace() = paces_.at(pace_key(timers[node]));
     for (int peer = 0; peer < nodes; ++peer) {
       if (const auto link = links_.find(link_key(node, peer)); link != links_.end())
-        (*facts.mutable_links())[peer] = link->second;
+        (*facts.mutable_links())[peer] = between_devices(link->second, plan.nodes(node), plan.nodes(peer));
     }
     if (nodes > 1 && facts.links().empty()) throw LinkError("a node's measurements were lost");
   }

@@ -108,4 +108,33 @@ Operands operands_of(Operation& operation) {
   return std::visit([](auto& alternative) { return list(alternative); }, operation);
 }
 
+std::vector<Tensor*> factors_of(Operation& operation) {
+  if (auto* o = std::get_if<op::Matmul>(&operation)) return {&o->a, &o->b};
+  if (auto* o = std::get_if<op::Convolve>(&operation)) return {&o->in, &o->weight};
+  if (auto* o = std::get_if<op::ConvolveInputGradient>(&operation)) return {&o->gradient, &o->weight};
+  if (auto* o = std::get_if<op::ConvolveWeightGradient>(&operation)) return {&o->gradient, &o->in};
+  return {};
+}
+
+bool has_bfloat16(Operation operation) {
+  const Operands operands = operands_of(operation);
+  const auto is_narrow = [](const Tensor* tensor) { return tensor->type() == DataType::kBFloat16; };
+  return std::ranges::any_of(operands.reads, is_narrow) || std::ranges::any_of(operands.writes, is_narrow);
+}
+
+const char* name_of(const Operation& operation) {
+  // clang-format off
+  static constexpr std::array kNames{
+      "copy", "sum", "sum rows", "add row", "sum squares", "multiply", "activate", "activation gradient", "dropout",
+      "update", "matmul", "convolve", "convolution's input gradient", "convolution's weight gradient", "pool",
+      "pool gradient", "channel moments", "pool moments", "normalise channels", "channel gradient sums",
+      "channel norm gradient", "normalise rows", "row norm gradient", "local response", "softmax", "softmax gradient",
+      "gather rows", "scatter rows", "merge rows", "pool steps", "rotate", "attend", "attention gradient", "recur",
+      "recurrence gradient", "summarise scores", "class loss", "point loss"};
+  // clang-format on
+  static_assert(kNames.size() == std::variant_size_v<Operation>);
+  const auto* product = std::get_if<op::Matmul>(&operation);
+  return product != nullptr && product->update ? "matmul and update" : kNames[operation.index()];
+}
+
 }  // namespace weft

@@ -70,7 +70,7 @@ struct Operands {
 
 namespace op {
 
-// Any strides, on both sides.
+// Any strides, on both sides; or a list that is rounded to kBFloat16.
 struct Copy {
   Tensor out, in;
 };
@@ -394,5 +394,10 @@ using Operation =
                  op::RecurGradient, op::SummariseScores, op::ClassLoss, op::PointLoss>;
 
 Operands operands_of(Operation& operation);
+// What BF16 precision rounds: the factors of a matrix product or a convolution. None for other operations.
+std::vector<Tensor*> factors_of(Operation& operation);
+bool has_bfloat16(Operation operation);
+// "matmul".
+const char* name_of(const Operation& operation);
 
 }  // namespace weft

@@ -108,7 +108,7 @@ Node::Order Node::take_part(const wire::Assignment& assignment, Channels& channe
     channels.throw_if_aborted();
     const std::unique_ptr<Role> role =
         assignment.has_probe() ? make_surveyor(assignment, channels, duties_) : duties_.make_role(assignment, channels);
-    outcome.mutable_ready();
+    *outcome.mutable_ready()->mutable_algorithms() = role->algorithms();
     channels.tell(coordinator, outcome);
     int64_t step = -1;
     for (bool last = false; !last;) {

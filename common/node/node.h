@@ -16,6 +16,8 @@ class Role {
   virtual ~Role() = default;
   virtual void start(const wire::Start& start) = 0;
   virtual void obey(const wire::Order& order) = 0;
+  // What its device chose while it prepared.
+  virtual proto::Strategy::Algorithms algorithms() { return {}; }
 };
 
 // What makes a node a worker or a server.

@@ -50,6 +50,7 @@ std::vector<Tensor> Shard::Holding::all() const {
 }
 
 std::vector<int> Shard::other_users(int bucket) const {
+  if (plan_.buckets(bucket).collective()) return {};
   const auto& all = plan_.buckets(bucket).users();
   std::vector<int> users(all.begin(), all.end());
   std::erase(users, node_);
@@ -157,7 +158,7 @@ void Shard::save(Machine& machine, int64_t step) const {
     Channels::Outlet& outlet = machine.channels().outlet(stored_edge(chunk));
     for (const Tensor& tensor : by_chunk_.at(chunk).all()) {
       // One buffer serves every chunk.
-      machine.channels().send(outlet, step, machine.payload_of(tensor, stored_edge(0)));
+      machine.channels().send(outlet, step, machine.courier().payload_of(tensor));
       machine.channels().reclaim(outlet);
     }
   }

@@ -18,7 +18,7 @@ class Shard {
   // In the plan's order.
   const std::vector<int>& chunks() const { return order_; }
   const Tensor& value(int chunk) const { return by_chunk_.at(chunk).value; }
-  // Those of a bucket, but for this node.
+  // Those of a bucket that it sends values to.
   std::vector<int> other_users(int bucket) const;
 
   // Sends every starting value to its users.

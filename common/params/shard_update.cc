@@ -54,6 +54,8 @@ void ShardUpdate::add_chunk(int chunk, const Tensor& own) {
   Script releases;
   for (const int user : plan_.buckets(bucket).users()) {
     if (turn_ && turn_of(plan_.cluster(), user) != turn_) continue;
+    // The others' shares have been added to its own.
+    if (plan_.buckets(bucket).collective() && user != shard_.node_) continue;
     const Tensor& share = pending.update.shares.emplace_back(user == shard_.node_ ? own : Tensor(value.shape()));
     if (user == shard_.node_) continue;
     const Edge gradients{Traffic::kWeightGradient, chunk, user};

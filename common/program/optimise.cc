@@ -1,5 +1,6 @@
 #include "common/program/optimise.h"
 
+#include "common/program/rounding.h"
 #include "common/program/usage.h"
 
 namespace weft {
@@ -36,6 +37,22 @@ bool absorb(op::Matmul& matmul, const op::Update& update, const Tensor& /*result
   matmul.update = update;
   matmul.update->shares.clear();
   matmul.out = {};
+  return true;
+}
+
+// These can round their result as they store it.
+template <class Producer>
+concept Rounds = std::same_as<Producer, op::Activate> || std::same_as<Producer, op::ActivationGradient> ||
+                 std::same_as<Producer, op::NormaliseChannels> || std::same_as<Producer, op::NormaliseRows> ||
+                 std::same_as<Producer, op::NormaliseChannelsGradient> || std::same_as<Producer, op::Pool> ||
+                 std::same_as<Producer, op::PoolGradient> || std::same_as<Producer, op::Matmul> ||
+                 std::same_as<Producer, op::Convolve>;
+
+template <Rounds Producer>
+bool absorb(Producer& producer, const op::Copy& rounding, const Tensor& result) {
+  if (rounding.out.type() != DataType::kBFloat16 || producer.out.storage() != result.storage()) return false;
+  if (!producer.out.covers_storage()) return false;
+  producer.out = Tensor::like(producer.out, DataType::kBFloat16).moved_to(rounding.out);
   return true;
 }
 
@@ -115,7 +132,7 @@ class Optimiser {
         return next != nullptr && std::visit([&](auto& producer) { return absorb(producer, *next, *input); }, fused);
       };
       const bool absorbed = absorbs(std::get_if<op::Activate>(consumer)) || absorbs(std::get_if<op::Sum>(consumer)) ||
-                            absorbs(std::get_if<op::Update>(consumer));
+                            absorbs(std::get_if<op::Update>(consumer)) || absorbs(std::get_if<op::Copy>(consumer));
       if (!absorbed || !can_move_up(at, *source) || !device_.accepts(fused)) continue;
       remove(at);
       replace(*source, std::move(fused));
@@ -131,7 +148,7 @@ class Optimiser {
     const auto* unpool = source ? operation_as<op::PoolGradient>(script_[*source]) : nullptr;
     if (unpool == nullptr || !unpool->choices || needs_input_for_gradient(gate->kind)) return;
     const auto* pool = operation_as<op::Pool>(script_[usage_.of(unpool->choices).front().position]);
-    if (!pool->in.same_view(gate->y)) return;
+    if (!pool->in.same_view(gate->y) || pool->out.type() != gate->y.type()) return;
 
     const op::ActivationGradient early{Tensor::like(pool->out), unpool->gradient, pool->out, gate->kind,
                                        gate->constants};
@@ -145,7 +162,7 @@ class Optimiser {
   void produce_in_place_of_copy(size_t at) {
     const auto* copy = operation_as<op::Copy>(script_[at]);
     if (copy == nullptr || !copy->in || !is_whole_temporary(copy->in) || !copy->out.storage()->temporary ||
-        !copy->in.laid_out_like(copy->out)) {
+        !copy->in.laid_out_like(copy->out) || copy->in.type() != copy->out.type()) {
       return;
     }
     const op::Copy moved = *copy;
@@ -161,7 +178,7 @@ class Optimiser {
     const Tensor out = *operands_of(script_[at]).writes.front();
     if (!is_whole_temporary(out)) return;
     for (const Tensor& input : inputs) {
-      if (!input || !is_whole_temporary(input) || input.count() != out.count()) continue;
+      if (!input || !is_whole_temporary(input) || input.count() != out.count() || input.type() != out.type()) continue;
       const auto& mentions = usage_.of(input);
       // Not if it is also read in another way, such as a product's factor.
       if (mentions.back().position == at && std::ranges::count(mentions, at, &Usage::Mention::position) == 1) {
@@ -180,6 +197,9 @@ class Optimiser {
 
 void optimise(Script& script, const Device& device, Cache cache) {
   Optimiser(script, device).fuse();
+  const size_t unrounded = script.size();
+  share_roundings(script, device);
+  if (script.size() > unrounded) Optimiser(script, device).fuse();
   // After fusion, so that an activation is computed again by the very same kernel.
   if (cache == Cache::kNone) recompute_activations(script);
   if (cache == Cache::kHost && !device.shares_host_memory()) stash_activations(script);

@@ -4,17 +4,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "common/device/cpu/cpu_device.h"
 #include "common/program/optimise.h"
+#include "proto/wire.pb.h"
 
 namespace weft {
 namespace {
-
-using Action = std::function<void(int64_t step)>;
-
-bool is_read_in_place(const Transfer& transfer, const Device& device) {
-  return transfer.kind == Transfer::Kind::kBorrow && device.shares_host_memory() && !transfer.narrow;
-}
 
 std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) {
   std::vector<Arena::Lifetime> lifetimes;
@@ -39,48 +33,24 @@ std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) 
   return lifetimes;
 }
 
-Action compile_send(const Transfer& transfer, Machine& machine) {
-  Channels::Outlet& outlet = machine.channels().outlet(transfer.edge);
-  return [&machine, &outlet, transfer](int64_t step) {
-    machine.channels().send(outlet, step + (transfer.for_next_step ? 1 : 0),
-                            transfer.narrow ? machine.narrow_payload_of(transfer.tensor, transfer.edge)
-                                            : machine.payload_of(transfer.tensor, transfer.edge));
-  };
-}
-
-Action compile_arrival(const Transfer& transfer, Machine& machine) {
+Label label_of(const Transfer& transfer, const Mark& mark) {
   using enum Transfer::Kind;
-  Channels::Inlet& inlet = machine.channels().inlet(transfer.edge);
-  const size_t bytes = transfer.bytes_on_wire();
-  return [&machine, &inlet, transfer, bytes](int64_t step) {
-    if (transfer.kind == kRefresh && inlet.released_step == step) return;
-    const std::byte* arrived = machine.channels().receive(inlet, step, bytes);
-    if (is_read_in_place(transfer, machine.device())) {
-      transfer.tensor.storage()->address = const_cast<std::byte*>(arrived);
-      return;
-    }
-    transfer.narrow ? machine.widen(transfer.tensor, arrived) : machine.device().upload(transfer.tensor, arrived);
-    if (transfer.kind == kBorrow) return;
-    machine.device().synchronize();
-    machine.channels().release(inlet);
-  };
+  if (transfer.kind == kSend) return {Use::kSending, "send", mark};
+  if (transfer.kind == kRelease) return {Use::kSending, "release", mark};
+  if (transfer.kind == kReclaim) return {Use::kWaiting, "wait for a receiver", mark};
+  if (transfer.edge.traffic == Traffic::kWeight) return {Use::kWaiting, "receive weights", mark};
+  return {Use::kWaiting, transfer.edge.traffic == Traffic::kWeightGradient ? "receive gradients" : "receive", mark};
 }
 
-Action compile_transfer(const Transfer& transfer, Machine& machine) {
-  Channels& channels = machine.channels();
-  switch (transfer.kind) {
-    case Transfer::Kind::kSend:
-      return compile_send(transfer, machine);
-    case Transfer::Kind::kReclaim:
-      return [&channels, &outlet = channels.outlet(transfer.edge)](int64_t) { channels.reclaim(outlet); };
-    case Transfer::Kind::kRelease:
-      return [&machine, &inlet = channels.inlet(transfer.edge)](int64_t) {
-        machine.device().synchronize();
-        machine.channels().release(inlet);
-      };
-    default:
-      return compile_arrival(transfer, machine);
-  }
+Label label_of(const Collective& collective, const Mark& mark) {
+  if (collective.kind == Collective::Kind::kAwait) return {Use::kWaiting, "wait for other GPUs", mark};
+  return {Use::kSending, collective.kind == Collective::Kind::kReduce ? "reduce" : "broadcast", mark};
+}
+
+Label label_of(const Operation& operation, const Mark& mark) {
+  // An update by row costs what the batch does, and not what the weights do.
+  const auto* update = std::get_if<op::Update>(&operation);
+  return {update != nullptr && !update->rows.ids ? Use::kUpdating : Use::kComputing, name_of(operation), mark};
 }
 
 // Gives each ticket host memory, which is free again once the tensor has come back.
@@ -107,49 +77,18 @@ class Cloakroom {
 
 }  // namespace
 
-const Memory& Machine::at_least(Buffer& buffer, size_t bytes) {
-  if (bytes > buffer.bytes) buffer = {device_->allocate_staging(bytes), bytes};
-  return buffer.memory;
+void Machine::start(const wire::Start& start) {
+  if (start.traces()) timesheet_.begin_trace();
+  courier_.join_teams();
 }
 
-Payload Machine::narrow_payload_of(const Tensor& tensor, const Edge& edge) {
-  const auto* numbers = tensor.data();
-  if (!device_->shares_host_memory()) {
-    auto* copy = reinterpret_cast<float*>(at_least(wide_, tensor.bytes()).get());
-    device_->download(copy, tensor);
-    numbers = copy;
-  }
-  device_->synchronize();
-  const Memory& memory = at_least(staging_[edge], tensor.bytes() / 2);
-  cpu::to_bfloat16({numbers, static_cast<size_t>(tensor.count())}, memory.get());
-  return {{memory.get(), tensor.bytes() / 2}, memory};
+void Machine::report_time(int coordinator) {
+  wire::Envelope envelope;
+  timesheet_.hand_in(*envelope.mutable_time_use());
+  channels_.tell(coordinator, envelope);
 }
 
-void Machine::widen(const Tensor& tensor, const std::byte* narrow) {
-  const auto count = static_cast<size_t>(tensor.count());
-  if (device_->shares_host_memory()) {
-    device_->synchronize();
-    return cpu::from_bfloat16(narrow, {tensor.data(), count});
-  }
-  auto* copy = reinterpret_cast<float*>(at_least(wide_, tensor.bytes()).get());
-  cpu::from_bfloat16(narrow, {copy, count});
-  device_->upload(tensor, copy);
-  device_->synchronize();
-}
-
-Payload Machine::payload_of(const Tensor& tensor, const Edge& edge) {
-  if (device_->shares_host_memory()) {
-    device_->synchronize();
-    const Memory& lender = tensor.storage()->lender;
-    return {{tensor.data<std::byte>(), tensor.bytes()}, lender ? lender : arena_.memory()};
-  }
-  const Memory& memory = at_least(staging_[edge], tensor.bytes());
-  device_->download(memory.get(), tensor);
-  device_->synchronize();
-  return {{memory.get(), tensor.bytes()}, memory};
-}
-
-Program::Program(Script script, Machine& machine, Cache cache) {
+Program::Program(Script script, Machine& machine, Cache cache) : machine_(&machine) {
   optimise(script, machine.device(), cache);
   Cloakroom cloakroom(machine.device());
   std::vector<Arena::Lifetime> lifetimes = lifetimes_in(script, machine.device());
@@ -157,32 +96,64 @@ Program::Program(Script script, Machine& machine, Cache cache) {
   for (size_t at = 0; at < script.size(); ++at) {
     if (const auto* next = std::get_if<Mark>(&script[at])) {
       mark = *next;
-      continue;
+    } else if (const auto* transfer = std::get_if<Transfer>(&script[at])) {
+      calls_.push_back({label_of(*transfer, mark), machine.courier().compile(*transfer)});
+    } else if (const auto* collective = std::get_if<Collective>(&script[at])) {
+      calls_.push_back({label_of(*collective, mark), machine.courier().compile(*collective)});
+    } else if (const auto* stash = std::get_if<Stash>(&script[at])) {
+      calls_.push_back({{Use::kComputing, "stash", mark}, cloakroom.compile(*stash)});
+    } else {
+      const auto& operation = std::get<Operation>(script[at]);
+      Kernel kernel = machine.device().compile(operation);
+      const auto scratch = std::make_shared<Storage>(Storage{.bytes = kernel.scratch_bytes});
+      if (scratch->bytes > 0) lifetimes.push_back({scratch, at, at});
+      // Shared with its bundle.
+      const auto launch = std::make_shared<const Kernel>(std::move(kernel));
+      calls_.push_back(
+          {label_of(operation, mark), [launch, scratch](int64_t) { launch->launch(scratch->address); }, true});
     }
-    const auto* update = operation_as<op::Update>(script[at]);
-    labels_.push_back({mark, update != nullptr && !update->rows.ids});
-    if (const auto* transfer = std::get_if<Transfer>(&script[at])) {
-      actions_.push_back(compile_transfer(*transfer, machine));
-      continue;
-    }
-    if (const auto* stash = std::get_if<Stash>(&script[at])) {
-      actions_.push_back(cloakroom.compile(*stash));
-      continue;
-    }
-    Kernel kernel = machine.device().compile(std::get<Operation>(script[at]));
-    const auto scratch = std::make_shared<Storage>(Storage{.bytes = kernel.scratch_bytes});
-    if (scratch->bytes > 0) lifetimes.push_back({scratch, at, at});
-    actions_.emplace_back([launch = std::move(kernel.launch), scratch](int64_t) { launch(scratch->address); });
   }
   machine.arena().share(std::move(lifetimes));
+  bundle_calls();
 }
 
-std::vector<double> Program::time(int64_t step, Device& device) const {
-  std::vector<double> seconds(actions_.size());
+void Program::bundle_calls() {
+  // Launches on a device with a queue take the host no time that could be told apart by use.
+  const bool by_use = machine_->device().shares_host_memory();
+  for (auto first = calls_.begin(), end = first; first != calls_.end(); first = end) {
+    if (!first->launches) {
+      bundles_.push_back(*end++);
+      continue;
+    }
+    std::vector<Action> actions;
+    for (; end != calls_.end() && end->launches && (!by_use || end->label.use == first->label.use); ++end)
+      actions.push_back(end->action);
+    const auto launches = machine_->device().bundle([actions] {
+      for (const Action& action : actions) action(0);
+    });
+    bundles_.push_back({first->label, [launches](int64_t) { launches(); }});
+  }
+}
+
+void Program::run(int64_t step) const {
+  Timesheet& timesheet = machine_->timesheet();
+  const bool tracing = timesheet.is_tracing();
+  for (const Call& call : tracing ? calls_ : bundles_) {
+    timesheet.record(call.label, step, [&] {
+      call.action(step);
+      if (tracing && call.launches) machine_->device().synchronize();
+    });
+  }
+  if (!machine_->device().shares_host_memory())
+    timesheet.record({Use::kComputing, "download"}, step, [&] { machine_->courier().flush(); });
+}
+
+std::vector<double> Program::time(int64_t step) const {
+  std::vector<double> seconds(calls_.size());
   auto last = std::chrono::steady_clock::now();
-  for (size_t i = 0; i < actions_.size(); ++i) {
-    actions_[i](step);
-    device.synchronize();
+  for (size_t i = 0; i < calls_.size(); ++i) {
+    calls_[i].action(step);
+    machine_->device().synchronize();
     const auto now = std::chrono::steady_clock::now();
     seconds[i] = std::chrono::duration<double>(now - std::exchange(last, now)).count();
   }

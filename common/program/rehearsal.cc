@@ -43,6 +43,16 @@ class Rehearsal {
 
 }  // namespace
 
+void add_cues(std::vector<Cue>& cues, const Collective& collective) {
+  size_t signature = 1 + static_cast<size_t>(collective.kind);
+  for (const auto& [tensor, root] : collective.parts) signature = (signature * 1021 + tensor.bytes()) * 1021 + root;
+  for (const auto kind : {Transfer::Kind::kSend, Transfer::Kind::kReceive, Transfer::Kind::kReclaim}) {
+    for (const int member : collective.members) {
+      if (member != collective.members[collective.rank]) cues.push_back({kind, {Traffic::kTeam, 0, member}, signature});
+    }
+  }
+}
+
 void rehearse(const std::vector<std::vector<Cue>>& scripts, const std::vector<std::string>& names) {
   Rehearsal rehearsal(names);
   const auto nodes = static_cast<int>(scripts.size());

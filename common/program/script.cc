@@ -12,6 +12,8 @@ Operands operands_of(Instruction& instruction) {
     (arrives ? operands.writes : operands.reads).push_back(&transfer->tensor);
   } else if (auto* stash = std::get_if<Stash>(&instruction)) {
     (stash->restores ? operands.writes : operands.reads).push_back(&stash->tensor);
+  } else if (auto* collective = std::get_if<Collective>(&instruction)) {
+    for (Collective::Part& part : collective->parts) operands.writes.push_back(&part.tensor);
   } else if (auto* operation = std::get_if<Operation>(&instruction)) {
     operands = operands_of(*operation);
   }
@@ -51,12 +53,35 @@ void reclaim_temporaries(Script& script) {
   script = std::move(result);
 }
 
+void defer_collectives(Script& script) {
+  const auto is_await = [](const Instruction& instruction) {
+    const auto* collective = std::get_if<Collective>(&instruction);
+    return collective != nullptr && collective->kind == Collective::Kind::kAwait;
+  };
+  for (auto begin = script.begin(), await = begin;
+       (await = std::find_if(begin, script.end(), is_await)) != script.end(); begin = await + 1) {
+    auto end = await;
+    while (end != begin && !std::holds_alternative<Transfer>(end[-1])) --end;
+    std::stable_partition(begin, end, [](const Instruction& i) { return !std::holds_alternative<Collective>(i); });
+  }
+}
+
 TrafficBytes bytes_sent_by(const Script& script) {
   TrafficBytes bytes{};
   for (const Instruction& instruction : script) {
     const auto* transfer = std::get_if<Transfer>(&instruction);
     if (transfer != nullptr && transfer->kind == Transfer::Kind::kSend) {
       bytes.at(static_cast<size_t>(transfer->edge.traffic)) += transfer->bytes_on_wire();
+    }
+    const auto* collective = std::get_if<Collective>(&instruction);
+    if (collective == nullptr) continue;
+    // As if each part went straight to or from its root.
+    for (const auto& [tensor, root] : collective->parts) {
+      if (collective->kind == Collective::Kind::kReduce && root != collective->rank) {
+        bytes.at(static_cast<size_t>(Traffic::kWeightGradient)) += tensor.bytes();
+      } else if (collective->kind == Collective::Kind::kBroadcast && root == collective->rank) {
+        bytes.at(static_cast<size_t>(Traffic::kWeight)) += tensor.bytes() * (collective->members.size() - 1);
+      }
     }
   }
   return bytes;

@@ -3,7 +3,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/device/operation.h"
+#include "common/device/device.h"
 #include "common/transport/edge.h"
 
 namespace weft {
@@ -52,7 +52,7 @@ struct Stash {
   bool restores;
 };
 
-using Instruction = std::variant<Operation, Transfer, Mark, Stash>;
+using Instruction = std::variant<Operation, Transfer, Mark, Stash, Collective>;
 
 // What one node does in one step, in order. It names no device and no address, so any process can write and check
 // any node's script.
@@ -72,6 +72,10 @@ std::vector<Tensor> all_gather(Script& script, const Tensor& own, Traffic traffi
 
 // Reclaims every temporary that the script sends: before its edge is used again, or else at the end.
 void reclaim_temporaries(Script& script);
+
+// Moves each collective after the last transfer that comes before its await. A device may stall while a collective is
+// under way, so no member may then still depend on another's host.
+void defer_collectives(Script& script);
 
 // Tensor bytes that one run of the script sends.
 TrafficBytes bytes_sent_by(const Script& script);

@@ -34,7 +34,7 @@ bool Tensor::same_view(const Tensor& other) const {
 Tensor Tensor::slice(size_t dim, Range range) const {
   if (range.begin < 0 || range.end > shape_.at(dim)) throw std::logic_error("a slice reaches outside its tensor");
   Tensor part = *this;
-  part.offset_ += range.begin * strides_[dim];
+  part.offset_ += range.begin * strides_[dim] * element_bytes();
   part.shape_[dim] = range.size();
   return part;
 }
@@ -50,7 +50,7 @@ Tensor Tensor::viewed_as(Shape shape) const {
 Tensor Tensor::rows() const { return viewed_as({count() / shape_.back(), shape_.back()}); }
 
 Tensor Tensor::whole_storage() const {
-  Tensor view({static_cast<int64_t>(storage_->bytes / kElementBytes)}, Layout::kRowMajor, type_);
+  Tensor view({static_cast<int64_t>(storage_->bytes) / element_bytes()}, Layout::kRowMajor, type_);
   view.storage_ = storage_;
   return view;
 }

@@ -7,7 +7,7 @@
 
 namespace weft {
 
-// kBFloat16 is only for the copies that a device makes in its scratch memory.
+// Layers write no kBFloat16: it is for the rounded copies of factors.
 enum class DataType : uint8_t { kFloat32, kInt32, kBFloat16 };
 
 // A stretch of device memory. It is described first and given its address later, by an Arena.
@@ -34,14 +34,17 @@ class Tensor {
   const Shape& strides() const { return strides_; }
   int64_t size(size_t dim) const { return shape_[dim]; }
   int64_t count() const { return element_count(shape_); }
-  size_t bytes() const { return count() * kElementBytes; }
+  size_t bytes() const { return count() * element_bytes(); }
+  int64_t element_bytes() const { return type_ == DataType::kBFloat16 ? 2 : 4; }
+  // In bytes, from the start of its storage.
+  int64_t offset() const { return offset_; }
   DataType type() const { return type_; }
   const std::shared_ptr<Storage>& storage() const { return storage_; }
 
   // A device address, or null for "none". The host may use it only if the device shares the host's memory.
   template <class T = float>
   T* data() const {
-    return storage_ ? reinterpret_cast<T*>(storage_->address + offset_ * kElementBytes) : nullptr;
+    return storage_ ? reinterpret_cast<T*>(storage_->address + offset_) : nullptr;
   }
 
   bool covers_storage() const { return bytes() == storage_->bytes; }
@@ -66,8 +69,6 @@ class Tensor {
   Tensor moved_to(const Tensor& home) const;
 
  private:
-  static constexpr size_t kElementBytes = 4;
-
   std::shared_ptr<Storage> storage_;
   int64_t offset_ = 0;
   Shape shape_;

@@ -46,6 +46,11 @@ void Channels::reclaim(Outlet& outlet) {
   wait(lock, outlet.edge, "for it to take", [&] { return outlet.released == outlet.sent; });
 }
 
+bool Channels::is_reclaimed(const Outlet& outlet) {
+  const std::scoped_lock lock(mutex_);
+  return outlet.released == outlet.sent;
+}
+
 const std::byte* Channels::receive(Inlet& inlet, int64_t step, size_t bytes) {
   std::unique_lock lock(mutex_);
   wait(lock, inlet.edge, "for", [&] { return inlet.arrived > inlet.released; });

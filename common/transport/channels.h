@@ -54,6 +54,7 @@ class Channels {
   void send(Outlet& outlet, int64_t step, Payload payload);
   // Waits until the receiver has released the last tensor sent, if any.
   void reclaim(Outlet& outlet);
+  bool is_reclaimed(const Outlet& outlet);
   // Waits for the next tensor, which stays valid until it is released.
   const std::byte* receive(Inlet& inlet, int64_t step, size_t bytes);
   void release(Inlet& inlet);
@@ -75,6 +76,7 @@ class Channels {
   void throw_if_aborted();
 
   uint64_t generation() const { return generation_; }
+  double timeout_seconds() const { return timeout_seconds_; }
   const std::string& name_of(int node) const { return peers_.at(node).name; }
   const TrafficBytes& bytes_sent() const { return bytes_sent_; }
 

@@ -23,8 +23,10 @@ enum class Traffic : uint8_t {
   kTurn,
   // What measures a link.
   kProbe,
+  // Among the members of a collective: what lets their devices find each other.
+  kTeam,
 };
-constexpr size_t kTrafficKinds = 9;
+constexpr size_t kTrafficKinds = 10;
 using TrafficBytes = std::array<uint64_t, kTrafficKinds>;
 
 // One stream of tensors between this node and `peer`. The sender and the receiver each name the other.

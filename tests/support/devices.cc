@@ -34,6 +34,8 @@ class RemoteDevice final : public WrappedDevice {
             kernel.scratch_bytes};
   }
 
+  std::unique_ptr<Dock> open_dock(size_t bytes) override { return std::make_unique<LateDock>(*this, bytes); }
+
   void synchronize() override {
     protect(PROT_READ | PROT_WRITE);
     for (const auto& work : std::exchange(queue_, {})) work();
@@ -41,6 +43,25 @@ class RemoteDevice final : public WrappedDevice {
   }
 
  private:
+  // A download comes as late as it may: after all that is queued when the host waits for it.
+  class LateDock final : public Dock {
+   public:
+    LateDock(RemoteDevice& device, size_t bytes) : device_(device), memory_(device.allocate_staging(bytes)) {}
+
+    const Memory& memory() const override { return memory_; }
+    void upload(const Tensor& to) override { device_.upload(to, memory_.get()); }
+    void download(const Tensor& from) override { due_ = from; }
+    void wait() override {
+      if (due_) device_.download(memory_.get(), std::exchange(due_, {}));
+      device_.synchronize();
+    }
+
+   private:
+    RemoteDevice& device_;
+    Memory memory_;
+    Tensor due_;
+  };
+
   void protect(int access) const {
     for (const auto& [memory, bytes] : blocks_) mprotect(memory.get(), bytes, access);
   }

@@ -87,7 +87,7 @@ Trained train_on_threads(const std::string& job, const std::vector<std::string>&
   PlannedJob planned({.job = job, .settings = without_planner(settings)});
   const proto::Job& settled = planned.file.job();
   RunFolder folder(out.empty() ? scratch / "run" : out, /*resume=*/true, log_nothing);
-  const auto cluster = start_threads({planned.net.plan, planned.data, std::nullopt, make_device});
+  const auto cluster = start_threads({planned.net.plan, planned.data, std::nullopt, {}, make_device});
   const Team team = cluster->coordinator().await_team(settled.cluster().workers(), settled.cluster().servers(), 60);
   Mission mission = planned.mission();
   mission.log = [](const std::string& news) {

@@ -5,6 +5,7 @@
 
 #include "common/params/updater.h"
 #include "common/plan_queries.h"
+#include "worker/plan/memory.h"
 #include "worker/plan/pace.h"
 #include "worker/plan/pipeline.h"
 #include "worker/plan/planner.h"
@@ -408,18 +409,6 @@ const plan::Link& link_between(const plan::Survey& survey, int from, int to) {
   if (const auto known = links.find(to); known != links.end()) return known->second;
   if (links.empty()) return plan::Link::default_instance();
   return std::ranges::min_element(links, {}, [](const auto& link) { return link.second.bytes_per_second(); })->second;
-}
-
-double memory_load(const plan::Survey& survey, const std::vector<double>& needs) {
-  std::map<std::string_view, double> by_machine;
-  double load = 0;
-  for (int index = 0; index < survey.nodes_size(); ++index) {
-    const plan::Survey::Node& node = survey.nodes(index);
-    const double shared = by_machine[node.machine()] += needs[index];
-    load = std::max(
-        {load, needs[index] / static_cast<double>(node.memory()), shared / static_cast<double>(node.machine_memory())});
-  }
-  return load;
 }
 
 plan::Forecast Forecaster::forecast(const proto::Strategy& strategy) {

@@ -8,9 +8,6 @@ namespace weft {
 // The link from one node to another, or else the slowest that the first has.
 const plan::Link& link_between(const plan::Survey& survey, int from, int to);
 
-// The most that any node or machine needs, over what it has; given the bytes by node.
-double memory_load(const plan::Survey& survey, const std::vector<double>& needs);
-
 // The cost model. It wires one group, the slowest, and plays a few steps of its parts against a clock for each worker
 // and each link. It throws an InputError for a strategy that cannot be wired.
 class Forecaster {

@@ -17,6 +17,7 @@ using Clock = std::chrono::steady_clock;
 // For each core, in one timed step.
 constexpr double kMostFlops = 12e9;
 constexpr double kMostBytes = 500e6;
+constexpr int kCoresOfACard = 64;
 // Longer than a control group's period, so that a worker which is throttled or shares its cores is seen to be slow.
 constexpr std::chrono::milliseconds kLeastTime{150};
 constexpr int kLeastRounds = 2;
@@ -24,7 +25,7 @@ constexpr int kLeastRounds = 2;
 // One program, and the least time that each of its calls has taken.
 struct Trial {
   Trial(Script script, Machine& machine, Cache cache)
-      : program(std::move(script), machine, cache), least(program.labels().size(), INFINITY) {}
+      : program(std::move(script), machine, cache), least(program.size(), INFINITY) {}
 
   Program program;
   std::vector<double> least;
@@ -106,8 +107,7 @@ class Stopwatch {
     const auto time = [&](Trial& trial) {
       machine.channels().throw_if_aborted();
       feeder.feed(loader.next(), 0);
-      std::ranges::transform(trial.least, trial.program.time(0, machine.device()), trial.least.begin(),
-                             std::ranges::min);
+      std::ranges::transform(trial.least, trial.program.time(0), trial.least.begin(), std::ranges::min);
     };
     // For whatever is done only once.
     for (Trial& trial : trials) time(trial);
@@ -125,9 +125,9 @@ class Stopwatch {
     const auto table =
         std::ranges::find_if(graph_.layers, [](const GraphLayer& layer) { return layer.definition.reads_ids; });
     for (size_t call = 0; call < trial.least.size(); ++call) {
-      const auto& [mark, updates] = trial.program.labels()[call];
+      const auto& [use, name, mark] = trial.program.label(call);
       const double seconds = trial.least[call] * slowness;
-      if (updates) {
+      if (use == Use::kUpdating) {
         times.updates += seconds;
       } else if (mark.stage == Mark::kNoStage) {
         times.backward[table == graph_.layers.end() ? graph_.main_loss() : table - graph_.layers.begin()] += seconds;
@@ -184,7 +184,8 @@ plan::Pace measure_pace(const wire::Assignment& assignment, const JobData& data,
   const proto::Job& job = assignment.job();
   Machine machine(std::move(device), channels);
   const Graph graph = build_graph(job, data.shape);
-  const int64_t samples = samples_to_time(graph, job.updater(), assignment.plan().nodes(assignment.node()).threads(),
+  const plan::Node& node = assignment.plan().nodes(assignment.node());
+  const int64_t samples = samples_to_time(graph, job.updater(), node.has_card() ? kCoresOfACard : node.threads(),
                                           assignment.probe().memory());
   // One sample alone would not tell fixed costs from the others.
   if (samples < std::min<int64_t>(2, graph.batch_size))

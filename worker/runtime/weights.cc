@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "common/params/collectives.h"
 #include "common/params/narrowing.h"
 
 namespace weft {
@@ -26,7 +27,10 @@ Weights::Weights(const plan::Plan& plan, int worker, Arena& arena)
       worker_(worker),
       values_(reserve_buckets(plan, worker, arena, false)),
       gradients_(reserve_buckets(plan, worker, arena, true)),
-      shard_(plan, worker, arena, values_) {
+      shard_(plan, worker, arena, values_),
+      rounds_(collective_rounds(plan)) {
+  std::erase_if(rounds_,
+                [&](const std::vector<int>& round) { return !values_.contains(plan.chunks(round[0]).bucket()); });
   for (int index = 0; index < plan.chunks_size(); ++index) {
     const plan::Chunk& chunk = plan.chunks(index);
     const int at = chunk.bucket();
@@ -54,6 +58,21 @@ Transfer Weights::transfer(Transfer::Kind kind, Traffic traffic, int chunk) cons
   return {kind, {traffic, chunk, place.owner()}, buckets.at(place.bucket()).slice(0, range_of(place))};
 }
 
+Collective Weights::collective(Collective::Kind kind, const std::vector<int>& chunks) const {
+  const auto& users = plan_.buckets(plan_.chunks(chunks.front()).bucket()).users();
+  const auto rank_of = [&](int node) { return static_cast<int>(std::ranges::find(users, node) - users.begin()); };
+  Collective collective{kind, {users.begin(), users.end()}, rank_of(worker_)};
+  const Traffic traffic = kind == Collective::Kind::kReduce ? Traffic::kWeightGradient : Traffic::kWeight;
+  for (const int chunk : chunks)
+    collective.parts.push_back({transfer(kSend, traffic, chunk).tensor, rank_of(plan_.chunks(chunk).owner())});
+  return collective;
+}
+
+void Weights::write_broadcasts(Script& script) const {
+  for (const std::vector<int>& round : rounds_) script.emplace_back(collective(Collective::Kind::kBroadcast, round));
+  if (!rounds_.empty()) script.emplace_back(Collective{Collective::Kind::kAwait});
+}
+
 Script Weights::start_script() const {
   Script script = shard_.publish_script();
   for (int index = 0; index < plan_.chunks_size(); ++index) {
@@ -61,6 +80,7 @@ Script Weights::start_script() const {
     if (chunk.owner() == worker_ || !values_.contains(chunk.bucket()) || gradients_.contains(chunk.bucket())) continue;
     script.emplace_back(transfer(kReceive, Traffic::kWeight, index));
   }
+  write_broadcasts(script);
   return script;
 }
 
@@ -147,7 +167,7 @@ const std::vector<int>& WeightTraffic::chunks_of(int piece) const {
 
 void WeightTraffic::await(int piece) {
   for (const int chunk : chunks_of(piece)) {
-    if (owns(chunk) || awaited_[chunk]) continue;
+    if (!is_remote(chunk) || awaited_[chunk]) continue;
     awaited_[chunk] = true;
     script_.emplace_back(weights_.transfer(kRefresh, Traffic::kWeight, chunk));
   }
@@ -165,7 +185,7 @@ Tensor WeightTraffic::gradient(int piece) {
   // The gradient of a piece that stays is used at once, and is often fused away.
   if (chunks_of(piece).empty() || sums_.contains(piece)) return Tensor::like(weights_.value(piece));
   for (const int chunk : chunks_of(piece)) {
-    if (owns(chunk) || reclaimed_[chunk]) continue;
+    if (!is_remote(chunk) || reclaimed_[chunk]) continue;
     reclaimed_[chunk] = true;
     script_.emplace_back(weights_.transfer(kReclaim, Traffic::kWeightGradient, chunk));
   }
@@ -195,8 +215,22 @@ void WeightTraffic::hand_in(int piece, const Tensor& gradient, const TouchedRows
   }
   if (chunks_of(piece).empty()) update_.add_local(bucket, sums_.at(piece));
   for (const int chunk : chunks_of(piece)) {
-    if (--unwritten_pieces_[chunk] > 0 || owns(chunk)) continue;
+    if (--unwritten_pieces_[chunk] > 0 || !is_remote(chunk)) continue;
     script_.emplace_back(weights_.transfer(kSend, Traffic::kWeightGradient, chunk));
+  }
+  reduce_complete_rounds();
+}
+
+bool WeightTraffic::is_remote(int chunk) const {
+  const plan::Chunk& place = plan_.chunks(chunk);
+  return place.owner() != weights_.worker_ && !plan_.buckets(place.bucket()).collective();
+}
+
+void WeightTraffic::reduce_complete_rounds() {
+  for (; reduced_rounds_ < weights_.rounds_.size(); ++reduced_rounds_) {
+    const std::vector<int>& round = weights_.rounds_[reduced_rounds_];
+    if (std::ranges::any_of(round, [&](int chunk) { return unwritten_pieces_[chunk] > 0; })) return;
+    script_.emplace_back(weights_.collective(Collective::Kind::kReduce, round));
   }
 }
 
@@ -209,6 +243,7 @@ void WeightTraffic::send_rows(int bucket) {
 }
 
 void WeightTraffic::finish(bool reconciling) {
+  if (!weights_.rounds_.empty()) script_.emplace_back(Collective{Collective::Kind::kAwait});
   for (const auto& [bucket, touched] : touched_) update_.add_rows(bucket, touched);
   for (const int chunk : weights_.shard_.chunks()) {
     const plan::Chunk& place = plan_.chunks(chunk);
@@ -217,6 +252,8 @@ void WeightTraffic::finish(bool reconciling) {
     if (gradients != weights_.gradients_.end()) update_.add_chunk(chunk, gradients->second.slice(0, range_of(place)));
   }
   update_.finish();
+  weights_.write_broadcasts(script_);
+  defer_collectives(script_);
 }
 
 }  // namespace weft

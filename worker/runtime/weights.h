@@ -40,6 +40,9 @@ class Weights {
   // The pieces that its layers use, if they take shares.
   std::vector<int> moving_pieces() const;
   Transfer transfer(Transfer::Kind kind, Traffic traffic, int chunk) const;
+  Collective collective(Collective::Kind kind, const std::vector<int>& chunks) const;
+  // Gives every user the values of the chunks that travel in collectives.
+  void write_broadcasts(Script& script) const;
 
   const plan::Plan& plan_;
   int worker_;
@@ -50,6 +53,8 @@ class Weights {
   Shard shard_;
   // By piece whose chunks travel: those that it overlaps.
   std::map<int, std::vector<int>> chunks_of_;
+  // The collective rounds that this worker takes part in.
+  std::vector<std::vector<int>> rounds_;
 };
 
 // Writes one script's transfers and updates of weights, as its layers come and go.
@@ -72,7 +77,9 @@ class WeightTraffic {
  private:
   const plan::Bucket& bucket_of(int piece) const { return plan_.buckets(plan_.pieces(piece).bucket()); }
   const std::vector<int>& chunks_of(int piece) const;
-  bool owns(int chunk) const { return plan_.chunks(chunk).owner() == weights_.worker_; }
+  // Whether this worker exchanges the chunk with its owner by messages.
+  bool is_remote(int chunk) const;
+  void reduce_complete_rounds();
   void send_rows(int bucket);
 
   const Weights& weights_;
@@ -89,6 +96,7 @@ class WeightTraffic {
   std::vector<bool> awaited_;
   std::vector<bool> reclaimed_;
   std::vector<int> unwritten_pieces_;
+  size_t reduced_rounds_ = 0;
 };
 
 }  // namespace weft

@@ -54,6 +54,7 @@ class Worker final : public Role {
   }
 
   void start(const wire::Start& start) override {
+    machine_.start(start);
     tick_ = reconciliations_ = reconciled_step_ = start.step();
     if (turn_ >= 0) {
       const Range steps{std::min(next_step_of(plan_.cluster(), turn_, start.step()), plan_.steps()), plan_.steps()};
@@ -71,12 +72,20 @@ class Worker final : public Role {
   void obey(const wire::Order& order) override {
     if (turn_ < 0) return;
     train({order.begin(), order.end()});
+    machine_.report_time(coordinator_number(plan_));
     if (!order.snapshot()) return;
     // The servers answer the last gradient, and send their values once more when every group's has been applied.
     if (plan_.cluster().has_asynchronous()) fetch_->run(tick_++);
     if (reconcile_ && reconciled_step_ < order.end()) reconcile(order.end());
     if (order.evaluate() && data_->test && turn_ == 0) test(*data_->test, order.end());
     scripts_.shard().save(machine_, order.end());
+  }
+
+  proto::Strategy::Algorithms algorithms() override {
+    proto::Strategy::Algorithms message;
+    for (const auto& [problem, choice] : machine_.device().algorithms())
+      message.mutable_by_problem()->emplace(problem, choice);
+    return message;
   }
 
  private:
@@ -103,7 +112,10 @@ class Worker final : public Role {
 
   // Returns this worker's part of the loss.
   double take_step(int64_t step) {
-    const Loader::Batch& batch = loader_->next();
+    machine_.timesheet().begin_step();
+    const Loader::Batch* next = nullptr;
+    machine_.timesheet().record({Use::kLoading, "wait for data"}, tick_, [&] { next = &loader_->next(); });
+    const Loader::Batch& batch = *next;
     const int64_t updates = step / turn_count(plan_.cluster());
     scripts_.shard().begin_step(machine_.device(), update_scalars(plan_.updater(), step, plan_.steps(), updates));
     run_batch(Mode::kTrain, batch, step);
@@ -167,8 +179,10 @@ class Worker final : public Role {
     feeder_.feed(batch, step);
     if (batch.begins_epoch) forget_.at(mode).run(tick_);
     programs_.at({mode, batch.samples}).run(tick_);
-    if (!totals_.empty()) device.download(totals_.data(), scripts_.loss_totals());
-    device.synchronize();
+    machine_.timesheet().record({Use::kComputing, "fetch the loss"}, tick_, [&] {
+      if (!totals_.empty()) device.download(totals_.data(), scripts_.loss_totals());
+      device.synchronize();
+    });
   }
 
   // This worker's part of a loss's sum over the last batch.
@@ -208,8 +222,13 @@ class Worker final : public Role {
 
 Duties worker_duties(DataFolder& folder, const DeviceFactory& make_device) {
   const auto device_for = [make_device](const wire::Assignment& assignment) {
-    return make_device(
-        {assignment.plan().nodes(assignment.node()).threads(), assignment.job().precision() == proto::Precision::BF16});
+    DeviceSettings settings{assignment.plan().nodes(assignment.node()).threads(),
+                            assignment.job().precision() == proto::Precision::BF16};
+    if (const auto& all = assignment.plan().cluster().strategy().algorithms(); assignment.node() < all.size()) {
+      const auto& known = all[assignment.node()].by_problem();
+      settings.algorithms = {known.begin(), known.end()};
+    }
+    return make_device(settings);
   };
   return {.make_role =
               [&folder, device_for](const wire::Assignment& assignment, Channels& channels) {

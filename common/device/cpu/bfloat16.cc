@@ -48,20 +48,23 @@ HWY_EXPORT(widen_numbers);
 
 namespace {
 
+// For factors that the optimiser has not rounded already.
 template <class Op>
-Kernel with_rounded(Op op, std::array<Tensor Op::*, 2> factors, bool narrow) {
+Kernel with_rounded(const Op& op) {
+  Operation rounded = op;
+  if (has_bfloat16(rounded)) return onednn::compile(op);
+  const std::vector<Tensor*> factors = factors_of(rounded);
   std::array<Kernel, 2> roundings;
   std::array<std::shared_ptr<Storage>, 2> copies;
   std::array<size_t, 3> offsets{};
   for (size_t i = 0; i < 2; ++i) {
-    Tensor& factor = op.*factors[i];
-    const Tensor copy = Tensor::like(factor, narrow ? DataType::kBFloat16 : DataType::kFloat32);
-    roundings[i] = over_ranges(op::Copy{copy, factor}, HWY_DYNAMIC_POINTER(round_numbers), copy.count());
+    const Tensor copy = Tensor::like(*factors[i]);
+    roundings[i] = over_ranges(op::Copy{copy, *factors[i]}, HWY_DYNAMIC_POINTER(round_numbers), copy.count());
     copies[i] = copy.storage();
-    offsets[i + 1] = offsets[i] + round_up(static_cast<int64_t>(copy.bytes()) / (narrow ? 2 : 1), 256);
-    factor = copy;
+    offsets[i + 1] = offsets[i] + round_up(static_cast<int64_t>(copy.bytes()), 256);
+    *factors[i] = copy;
   }
-  const Kernel product = narrow ? onednn::compile(op) : compile(op);
+  const Kernel product = compile(std::get<Op>(rounded));
   const auto launch = [=](std::byte* scratch) {
     for (size_t i = 0; i < 2; ++i) {
       copies[i]->address = scratch + offsets[i];
@@ -74,23 +77,22 @@ Kernel with_rounded(Op op, std::array<Tensor Op::*, 2> factors, bool narrow) {
 
 }  // namespace
 
-Kernel compile_in_bfloat16(const op::Matmul& op) {
-  return with_rounded(op, {&op::Matmul::a, &op::Matmul::b}, !op.update && onednn::multiplies_bfloat16());
+bool takes_bfloat16(const Operation& operation) {
+  Operation copy = operation;
+  if (factors_of(copy).empty() || factors_of(copy).front()->type() != DataType::kBFloat16) return false;
+  const auto* product = std::get_if<op::Matmul>(&operation);
+  return onednn::multiplies_bfloat16() && (product == nullptr || !product->update);
 }
 
-Kernel compile_in_bfloat16(const op::Convolve& op) {
-  return with_rounded(op, {&op::Convolve::in, &op::Convolve::weight}, onednn::multiplies_bfloat16());
+Kernel compile_in_bfloat16(const op::Copy& op) {
+  if (op.out.type() != DataType::kBFloat16) return compile(op);
+  return over_ranges(op, HWY_DYNAMIC_POINTER(round_numbers), op.out.count());
 }
 
-Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) {
-  using Op = op::ConvolveInputGradient;
-  return with_rounded(op, {&Op::gradient, &Op::weight}, onednn::multiplies_bfloat16());
-}
-
-Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) {
-  using Op = op::ConvolveWeightGradient;
-  return with_rounded(op, {&Op::gradient, &Op::in}, onednn::multiplies_bfloat16());
-}
+Kernel compile_in_bfloat16(const op::Matmul& op) { return with_rounded(op); }
+Kernel compile_in_bfloat16(const op::Convolve& op) { return with_rounded(op); }
+Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) { return with_rounded(op); }
+Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) { return with_rounded(op); }
 
 void to_bfloat16(std::span<const float> numbers, std::byte* narrow) {
   HWY_DYNAMIC_DISPATCH(narrow_numbers)(numbers.data(), reinterpret_cast<hwy::bfloat16_t*>(narrow),

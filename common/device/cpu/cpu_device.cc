@@ -55,6 +55,7 @@ class CpuDevice final : public Device {
   void synchronize() override {}
 
   bool accepts(const Operation& fused) const override {
+    if (has_bfloat16(fused)) return bfloat16_ && cpu::takes_bfloat16(fused);
     return std::visit(
         [](const auto& op) {
           if constexpr (requires { cpu::accepts(op); }) return cpu::accepts(op);

@@ -44,12 +44,15 @@ Kernel compile(const op::SummariseScores& op);
 Kernel compile(const op::ClassLoss& op);
 Kernel compile(const op::PointLoss& op);
 
+Kernel compile_in_bfloat16(const op::Copy& op);
 Kernel compile_in_bfloat16(const op::Matmul& op);
 Kernel compile_in_bfloat16(const op::Convolve& op);
 Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op);
 Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op);
 
 bool accepts(const op::Matmul& op);
+// For an operation with kBFloat16 tensors.
+bool takes_bfloat16(const Operation& operation);
 
 // A table's rows lie far apart, so kernels fetch the start of the one that they will need this many rows later.
 constexpr int64_t kRowsAhead = 8;
