@@ -11,6 +11,7 @@
 #include "common/text.h"
 #include "server/referee.h"
 #include "server/run_folder.h"
+#include "server/status_json.h"
 
 namespace weft {
 namespace {
@@ -147,7 +148,7 @@ void submit(Client& client, const JobOptions& options, bool wait, bool json) {
 
   if (!json) print_result(fmt::format("{}\n", record.id()));
   if (wait) record = follow(client, record.id());
-  if (json) print_result(job_as_json(record));
+  if (json) print_result(dump(job_json(record)) + "\n");
   throw_unless_done(record);
   if (record.has_test()) fmt::println(stderr, "{}", describe(record.test()));
   if (record.has_standing()) fmt::println(stderr, "{}", describe(record.standing()));
@@ -155,8 +156,8 @@ void submit(Client& client, const JobOptions& options, bool wait, bool json) {
 
 void print_status(Client& client, uint64_t id, bool json) {
   const wire::Reply reply = status_of(client, id);
-  if (id == 0) return print_result(json ? cluster_as_json(reply) : describe_cluster(reply));
-  print_result(json ? job_as_json(reply.jobs().at(0)) : describe_job(reply.jobs().at(0)));
+  if (id == 0) return print_result(json ? dump(cluster_json(reply)) + "\n" : describe_cluster(reply));
+  print_result(json ? dump(job_json(reply.jobs().at(0))) + "\n" : describe_job(reply.jobs().at(0)));
 }
 
 void print_log(Client& client, uint64_t id, bool follow) {

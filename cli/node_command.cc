@@ -5,6 +5,7 @@
 
 #include <csignal>
 
+#include "cli/plan_chart.h"
 #include "cli/planning.h"
 #include "cli/signal_watch.h"
 #include "common/device/cpu/cpu_device.h"
@@ -88,9 +89,10 @@ void run_child_node(plan::Node::Role role, const NodeOptions& options, int paren
   Node(*network, identity, options.join, duties_of(identity, data, make_cpu_device)).serve();
 }
 
-void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state) {
+void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state, const PageOptions& page) {
   const auto network = make_tcp_network(settings);
-  JobService service(*network, state, plan_for_team, log_to_standard_error);
+  JobService service(*network, state, plan_for_team, log_to_standard_error, chart_plan);
+  const auto page_server = serve_page(page, [&] { return service.overview(); });
   const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { service.stop(); });
   log_to_standard_error("listening on " + describe_address(service.address()));
   service.serve();

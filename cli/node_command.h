@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/page_options.h"
 #include "common/device/device.h"
 #include "common/node/node.h"
 #include "worker/data/data_folder.h"
@@ -26,6 +27,6 @@ void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& s
 void run_child_node(plan::Node::Role role, const NodeOptions& options, int parent);
 
 // `weft coordinator`. Returns on SIGINT or SIGTERM.
-void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state);
+void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state, const PageOptions& page = {});
 
 }  // namespace weft

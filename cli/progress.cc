@@ -38,11 +38,7 @@ void Progress::show(const TestResult& test, const stored::Standing& standing) {
 }
 
 void Progress::show(const StepResult& result) {
-  constexpr int64_t kStepsAveraged = 20;
-  const double weight = 1.0 / static_cast<double>(std::min(++results_, kStepsAveraged));
-  loss_ += weight * (result.loss - loss_);
-  step_seconds_ += weight * (result.seconds - step_seconds_);
-
+  recent_.add(result);
   const auto now = std::chrono::steady_clock::now();
   const bool last = result.step == steps_;
   if (!last && now - last_shown_ < (on_terminal_ ? 80ms : 5000ms)) return;
@@ -50,10 +46,11 @@ void Progress::show(const StepResult& result) {
 
   constexpr int64_t kBarWidth = 16;
   const std::string bar(result.step * kBarWidth / steps_, '=');
+  const double seconds = recent_.mean().seconds;
   const std::string line =
-      fmt::format("[{:{}}] {}/{}  loss {:.4f}  {:.0f} samples/s  {} left{}", bar, kBarWidth, result.step, steps_, loss_,
-                  samples_per_step_ / step_seconds_,
-                  describe_duration(static_cast<double>(steps_ - result.step) * step_seconds_), latest_test_);
+      fmt::format("[{:{}}] {}/{}  loss {:.4f}  {:.0f} samples/s  {} left{}", bar, kBarWidth, result.step, steps_,
+                  recent_.mean().loss, samples_per_step_ / seconds,
+                  describe_duration(static_cast<double>(steps_ - result.step) * seconds), latest_test_);
   line_is_open_ = on_terminal_ && !last;
   // On a terminal: back to the line's start, and erase what is left of the old one.
   const std::string text =

@@ -26,10 +26,7 @@ class Progress {
   std::string latest_test_;
   bool line_is_open_ = false;
   std::chrono::steady_clock::time_point last_shown_;
-  int64_t results_ = 0;
-  // Running means over the recent steps.
-  double loss_ = 0;
-  double step_seconds_ = 0;
+  RecentSteps recent_;
 };
 
 }  // namespace weft

@@ -10,7 +10,4 @@ namespace weft {
 std::string describe_cluster(const wire::Reply& status);
 std::string describe_job(const wire::JobRecord& record);
 
-std::string cluster_as_json(const wire::Reply& status);
-std::string job_as_json(const wire::JobRecord& record);
-
 }  // namespace weft

@@ -4,6 +4,7 @@
 
 #include "cli/json_output.h"
 #include "cli/local_cluster.h"
+#include "cli/plan_chart.h"
 #include "cli/plan_command.h"
 #include "cli/progress.h"
 #include "cli/signal_watch.h"
@@ -24,6 +25,24 @@ std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions&
   const LocalNodes nodes{job.net.plan, job.data, options.threads};
   if (options.listen) return start_listening(nodes, *options.listen);
   return options.processes ? start_processes(nodes) : start_threads(nodes);
+}
+
+// As a cluster that has only this job.
+Overview overview_of(const PlannedJob& job, Coordinator& coordinator, const RunFolder& folder) {
+  Overview overview{.running = 1, .report = folder.report(), .folder_of = [&](uint64_t) {
+                      return folder.model_path().parent_path();
+                    }};
+  coordinator.list_members(overview.status);
+  wire::JobRecord& record = *overview.status.add_jobs();
+  record.set_id(overview.running);
+  record.set_name(job.file.job().name());
+  record.set_state(wire::JobRecord::RUNNING);
+  record.set_steps(job.net.plan.steps());
+  if (const Json run = overview.report->summary(); !run.is_null()) {
+    record.set_step(run.at("step"));
+    record.set_loss(run.at("loss"));
+  }
+  return overview;
 }
 
 std::string describe_result(const PlannedJob& job, const Outcome& outcome, double seconds,
@@ -73,10 +92,12 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   const std::unique_ptr<LocalCluster> cluster = start_cluster(job, options);
   Coordinator& coordinator = cluster->coordinator();
   const auto interrupts = watch_signals({SIGINT, SIGTERM}, [&](int) { coordinator.interrupt("interrupted"); });
+  const auto page_server = serve_page(options.page, [&] { return overview_of(job, coordinator, folder); });
   if (options.listen) log_to_standard_error("listening on " + describe_address(coordinator.address()));
 
   std::optional<Progress> progress;
   Mission mission = job.mission();
+  mission.charter = chart_plan;
   if (options.listen) {
     mission.quota.workers.reset();
   } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/page_options.h"
 #include "cli/planned_job.h"
 #include "common/transport/port.h"
 
@@ -12,6 +13,7 @@ struct TrainOptions {
   // If set, the other nodes join from elsewhere.
   std::optional<TcpSettings> listen;
   std::optional<int> threads;
+  PageOptions page{"off"};
   bool json = false;
 };
 

@@ -91,6 +91,11 @@ Team Coordinator::choose_team(const Quota& quota) {
   return roster_.choose(quota);
 }
 
+void Coordinator::list_members(wire::Reply& status) {
+  const std::scoped_lock lock(mutex_);
+  for (const wire::Member& member : roster_.all()) *status.add_members() = member;
+}
+
 void Coordinator::pause() {
   std::unique_lock lock(mutex_);
   waiting_ = true;
@@ -356,10 +361,7 @@ void Coordinator::answer(const wire::Request& request, uint32_t protocol) {
     } else if (!request.has_hello()) {
       reply = desk_(request);
     }
-    if (request.has_status() && request.status() == 0) {
-      const std::scoped_lock lock(mutex_);
-      for (const wire::Member& member : roster_.all()) *reply.add_members() = member;
-    }
+    if (request.has_status() && request.status() == 0) list_members(reply);
   } catch (const std::exception& error) {
     *reply.mutable_failure() = to_failure(error);
   }

@@ -20,6 +20,7 @@ class Coordinator {
   const std::string& address() const { return port_->address(); }
 
   Team choose_team(const Quota& quota);
+  void list_members(wire::Reply& status);
   // Waits until there are enough members, logging who is missing; with `seconds`, for no longer.
   Team await_team(int workers, int servers, std::optional<double> seconds);
   // After a loss: waits briefly for each member's next heartbeat. Those that send none are not chosen until they do.

@@ -25,8 +25,9 @@ constexpr std::chrono::seconds kGatheringTime{1};
 
 }  // namespace
 
-JobService::JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log)
+JobService::JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log, Charter charter)
     : planner_(std::move(planner)),
+      charter_(std::move(charter)),
       log_(std::move(log)),
       store_(state),
       coordinator_(network, log_, std::bind_front(&JobService::answer, this)) {}
@@ -112,8 +113,10 @@ void JobService::run(const Turn& turn) {
                   .quota = turn.quota,
                   .has_run = turn.quota.makes_do,
                   .planner = planner_,
+                  .charter = charter_,
                   .log = [&](const std::string& text) { note(turn.id, text); }};
   RunFolder folder(store_.run_folder(turn.id), /*resume=*/true, mission.log);
+  change_record([&](const JobRecord&) { report_ = folder.report(); });
   int64_t steps = 0;
   int64_t first_step = 0;
   mission.on_start = [&](const plan::Plan& plan, const Team& team, int64_t step) {
@@ -166,6 +169,7 @@ void JobService::run(const Turn& turn) {
 void JobService::finish(uint64_t id, const std::optional<wire::Failure>& failure) {
   const std::scoped_lock lock(mutex_);
   JobRecord& record = store_.record(id);
+  report_.reset();
   record.clear_waiting_for();
   if (!failure) {
     record.set_state(JobRecord::DONE);
@@ -213,10 +217,27 @@ wire::Reply JobService::answer(const wire::Request& request) {
     *reply.add_jobs() = store_.record(request.status());
     for (const std::string& name : store_.run_files(request.status())) reply.add_files(name);
   } else {
-    const size_t unlisted = store_.records().size() - std::min(store_.records().size(), kMostJobsListed);
-    for (const auto& [id, record] : store_.records() | std::views::drop(unlisted)) *reply.add_jobs() = record;
+    list_jobs(reply);
   }
   return reply;
+}
+
+void JobService::list_jobs(wire::Reply& status) {
+  const size_t unlisted = store_.records().size() - std::min(store_.records().size(), kMostJobsListed);
+  for (const auto& [id, record] : store_.records() | std::views::drop(unlisted)) *status.add_jobs() = record;
+}
+
+Overview JobService::overview() {
+  Overview overview{.folder_of = [this](uint64_t id) { return store_.run_folder(id); }};
+  coordinator_.list_members(overview.status);
+  const std::scoped_lock lock(mutex_);
+  list_jobs(overview.status);
+  for (JobRecord& record : *overview.status.mutable_jobs()) {
+    if (record.state() == JobRecord::RUNNING) overview.running = record.id();
+    if (record.has_test()) record.mutable_test()->clear_confusion();
+  }
+  overview.report = report_;
+  return overview;
 }
 
 void JobService::cancel(JobRecord& record) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/dashboard.h"
 #include "server/job_store.h"
 #include "server/supervisor.h"
 
@@ -9,14 +10,16 @@ namespace weft {
 // there. The oldest job whose nodes are present goes first.
 class JobService {
  public:
-  JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log);
+  JobService(Network& network, const std::filesystem::path& state, Planner planner, Log log,
+             Charter charter = chart_nothing);
 
   const std::string& address() const { return coordinator_.address(); }
 
   // Returns after stop(). A job that is running saves its state, and goes on under the next coordinator.
   void serve();
-  // From any thread.
+  // These two from any thread.
   void stop();
+  Overview overview();
 
  private:
   struct Turn {
@@ -32,9 +35,11 @@ class JobService {
   void note(uint64_t id, const std::string& text);
 
   wire::Reply answer(const wire::Request& request);
+  void list_jobs(wire::Reply& status);
   void cancel(wire::JobRecord& record);
 
   const Planner planner_;
+  const Charter charter_;
   const Log log_;
 
   std::mutex mutex_;
@@ -42,6 +47,7 @@ class JobService {
   JobStore store_;
   // Of the running job.
   bool cancelled_ = false;
+  std::shared_ptr<const Report> report_;
   bool stopping_ = false;
 
   // Last, because its threads call answer.

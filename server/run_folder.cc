@@ -13,6 +13,8 @@
 #include "common/job/job_file.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
+#include "server/metrics_file.h"
+#include "server/page.h"
 #include "server/referee.h"
 
 namespace weft {
@@ -30,21 +32,9 @@ std::string to_text(const google::protobuf::Message& message) {
 
 namespace {
 
-constexpr std::array kFiles{RunFolder::kMetrics,       RunFolder::kJob,   RunFolder::kPlan,
-                            RunFolder::kPreprocessing, RunFolder::kModel, RunFolder::kBest};
-
-// Calls visit(whether it is a test's, its step, its end in the file) for each whole line of the metrics.
-void for_each_line(const fs::path& path, const std::function<void(bool, int64_t, int64_t)>& visit) {
-  std::ifstream file(path, std::ios::binary);
-  int64_t end = 0;
-  for (std::string line; std::getline(file, line) && !file.eof();) {
-    constexpr std::string_view kKey = R"("step": )";
-    end += std::ssize(line) + 1;
-    const size_t key = line.find(kKey);
-    if (key == std::string::npos || !line.starts_with('{')) return;
-    visit(line.starts_with(R"({"split": "test")"), std::strtoll(&line[key + kKey.size()], nullptr, 10), end);
-  }
-}
+constexpr std::array kFiles{RunFolder::kMetrics, RunFolder::kJob,  RunFolder::kPlan,  RunFolder::kPreprocessing,
+                            RunFolder::kModel,   RunFolder::kBest, RunFolder::kReport};
+constexpr std::chrono::seconds kTimeBetweenReports{5};
 
 // Whether it held a run before.
 bool prepare_and_look(const fs::path& path, bool resume) {
@@ -112,6 +102,7 @@ void RunFolder::prepare(const fs::path& path, bool resume) {
 
 RunFolder::RunFolder(const fs::path& path, bool resume, Log log)
     : path_(path),
+      log_(log),
       begun_(prepare_and_look(path, resume)),
       lock_(path / kMetrics, "another run is writing to " + path.string()),
       metrics_(OutputFile::reopen(path / kMetrics)),
@@ -149,7 +140,7 @@ bool RunFolder::is_done(const proto::Job& job, const plan::Plan& plan, const std
   if (!fs::exists(model_path())) return false;
   if (start) return start->record.finished() && start->record.step() == last_step(job, plan, start->record);
   int64_t last = 0;
-  for_each_line(path_ / kMetrics, [&](bool, int64_t step, int64_t) { last = step; });
+  for_each_line(path_ / kMetrics, [&](const MetricsLine& line) { last = line.step; });
   return last == plan.steps() && !first_difference(JobFile::read(path_ / kJob).job(), job);
 }
 
@@ -183,15 +174,19 @@ void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, const store
     return step <= start.step() && !(is_test && step == end);
   };
   int64_t kept = 0;
-  for_each_line(path_ / kMetrics, [&](bool is_test, int64_t step, int64_t end) {
-    if (still_counts(is_test, step)) kept = end;
+  History history;
+  for_each_line(path_ / kMetrics, [&](const MetricsLine& line) {
+    if (!still_counts(line.is_test, line.step)) return;
+    kept = line.end;
+    line.add_to(history, start.standing().best_step());
   });
+  report_->begin(job, plan, start, std::move(history));
   try {
     metrics_.truncate(kept);
     events_.emplace(path_, start.step(), still_counts);
     best_.go_back_to(start.standing());
     replace_file(path_ / kJob, to_text(job));
-    replace_file(path_ / kPlan, to_text(plan));
+    save(plan);
     if (!plan.data().preprocessing().empty()) replace_file(path_ / kPreprocessing, plan.data().preprocessing());
     if (!model_) model_.emplace(model_path(), plan, nullptr);
   } catch (const RunError& failure) {
@@ -200,16 +195,31 @@ void RunFolder::begin(const proto::Job& job, const plan::Plan& plan, const store
   }
 }
 
+void RunFolder::save(const plan::Plan& plan) const { replace_file(path_ / kPlan, to_text(plan)); }
+
 void RunFolder::append(const std::vector<StepResult>& steps) {
-  std::string lines;
-  for (const StepResult& step : steps) {
-    lines += fmt::format(R"({{"split": "train", "step": {}, "loss": {}, "learning_rate": {}, "step_ms": {:.4f}}})"
-                         "\n",
-                         step.step, static_cast<float>(step.loss), step.learning_rate, step.seconds * 1000);
-  }
-  metrics_.append(lines);
+  metrics_.append(metrics_lines(steps));
   events_->append(steps);
   begun_ = begun_ || !steps.empty();
+  report_->add(steps);
+  if (std::chrono::steady_clock::now() - report_saved_ >= kTimeBetweenReports) save_report();
+}
+
+// It can be made again, so it does not wait for the disk, and does not fail the run.
+void RunFolder::save_report() {
+  report_saved_ = std::chrono::steady_clock::now();
+  Json run = report_->whole();
+  if (run.is_null()) return;
+  const fs::path partial = (path_ / kReport).string() + ".partial";
+  try {
+    fs::remove(partial);
+    OutputFile(partial).append(write_page({{"run", std::move(run)}}));
+    fs::rename(partial, path_ / kReport);
+  } catch (const std::runtime_error& error) {
+    log_(fmt::format("the report is not saved: {}", error.what()));
+    std::error_code ignored;
+    fs::remove(partial, ignored);
+  }
 }
 
 void RunFolder::sync_measurements() const {
@@ -228,9 +238,7 @@ void RunFolder::commit_model() {
 }
 
 void RunFolder::append(const TestResult& test) {
-  metrics_.append(fmt::format(R"({{"split": "test", "step": {}, {}}})"
-                              "\n",
-                              test.step(), json_members(test)));
+  metrics_.append(metrics_line(test));
   events_->append(test);
 }
 

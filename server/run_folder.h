@@ -2,6 +2,7 @@
 
 #include "server/best_weights.h"
 #include "server/event_files.h"
+#include "server/report.h"
 
 namespace weft {
 
@@ -23,6 +24,7 @@ class RunFolder {
   static constexpr const char* kModel = "model.safetensors";
   static constexpr const char* kBest = "best.safetensors";
   static constexpr const char* kPreprocessing = "preprocess.json";
+  static constexpr const char* kReport = "report.html";
   static constexpr const char* kCheckpoints = "checkpoints";
 
   // The run's files that are there, as paths from the folder. Of the checkpoints, only the newest.
@@ -46,8 +48,13 @@ class RunFolder {
   std::optional<proto::Strategy> last_strategy(const proto::Job& job) const;
   // Saves the job and the plan, drops what was measured after the start, and claims the disk space for the model.
   void begin(const proto::Job& job, const plan::Plan& plan, const stored::Checkpoint& start);
+  void save(const plan::Plan& plan) const;
   void append(const std::vector<StepResult>& steps);
   void append(const TestResult& test);
+
+  // It is saved every few seconds as steps come in.
+  const std::shared_ptr<Report>& report() const { return report_; }
+  void save_report();
 
   Checkpoints& checkpoints() { return checkpoints_; }
   // The metrics up to it are made durable first.
@@ -62,12 +69,15 @@ class RunFolder {
   void sync_measurements() const;
 
   const std::filesystem::path path_;
+  const Log log_;
   // Whether it holds anything worth keeping.
   bool begun_;
   PathLock lock_;
   OutputFile metrics_;
   std::optional<EventFiles> events_;
   BestWeights best_;
+  const std::shared_ptr<Report> report_ = std::make_shared<Report>();
+  std::chrono::steady_clock::time_point report_saved_ = std::chrono::steady_clock::now();
   std::optional<StateWriter> model_;
   // Last, because its thread syncs the metrics.
   Checkpoints checkpoints_;

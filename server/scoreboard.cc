@@ -32,6 +32,7 @@ std::optional<double> area_under_curve(const Test& test) {
 
 void add_to(Test& sum, const Test& part) {
   sum.set_kind(part.kind());
+  sum.set_classes(part.classes());
   sum.set_sequences(part.sequences());
   sum.set_loss(sum.loss() + part.loss());
   sum.set_targets(sum.targets() + part.targets());
@@ -40,6 +41,7 @@ void add_to(Test& sum, const Test& part) {
   for (const auto& [k, hits] : part.hits()) (*sum.mutable_hits())[k] += hits;
   for (const auto& [range, count] : part.positives()) (*sum.mutable_positives())[range] += count;
   for (const auto& [range, count] : part.negatives()) (*sum.mutable_negatives())[range] += count;
+  for (const auto& [cell, count] : part.confusion_cells()) (*sum.mutable_confusion_cells())[cell] += count;
   sum.mutable_confusion()->resize(part.confusion_size(), 0);
   for (int i = 0; i < part.confusion_size(); ++i) sum.mutable_confusion()->at(i) += part.confusion(i);
 }
@@ -49,6 +51,13 @@ std::map<std::string, double> sorted_metrics(const TestResult& test) {
 }
 
 }  // namespace
+
+void RecentSteps::add(const StepResult& step) {
+  constexpr int64_t kStepsAveraged = 20;
+  const double weight = 1.0 / static_cast<double>(std::min(++count_, kStepsAveraged));
+  mean_ = {step.step, std::lerp(mean_.loss, step.loss, weight), step.learning_rate,
+           std::lerp(mean_.seconds, step.seconds, weight)};
+}
 
 TestResult summarize(const Test& sum, const plan::DataShape& data) {
   TestResult result;

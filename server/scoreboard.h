@@ -17,6 +17,17 @@ struct StepResult {
   double seconds;
 };
 
+// The latest step, with running means for its loss and its seconds.
+class RecentSteps {
+ public:
+  void add(const StepResult& step);
+  const StepResult& mean() const { return mean_; }
+
+ private:
+  int64_t count_ = 0;
+  StepResult mean_{};
+};
+
 using wire::TestResult;
 
 // Of all the test data. Errors are in the label's own units.

@@ -1,5 +1,6 @@
 #include "server/supervisor.h"
 
+#include <absl/cleanup/cleanup.h>
 #include <fmt/ranges.h>
 
 #include "common/job/job_check.h"
@@ -55,7 +56,10 @@ class Supervisor {
           wait();
           continue;
         }
-        if (Outcome outcome = attempt(team); outcome.finished) return outcome;
+        if (Outcome outcome = attempt(team); outcome.finished) {
+          folder_.report()->end(outcome.step < plan_.steps() ? "stopped early" : "done");
+          return outcome;
+        }
       } catch (const LinkError& loss) {
         note(loss, team);
       }
@@ -145,7 +149,9 @@ class Supervisor {
     start.set_step(origin.step());
     start.set_sends_weights(weights.has_value());
     start.set_sends_state(checkpoint.has_value());
+    start.set_traces(mission_.traces);
     folder_.begin(job, plan, origin);
+    folder_.report()->set_cluster(team.members, mission_.charter(job, plan));
     mission_.on_start(plan, team, start.step());
 
     const auto on_step = [&](const StepResult& step) {
@@ -158,8 +164,9 @@ class Supervisor {
       mission_.on_step(step);
     };
     const auto should_stop = [&] { return coordinator_.wants_stop() || has_outgrown(team); };
-    return coordinator_.run(
-        {job, plan, origin, start, weights, folder_, has_run_, on_step, mission_.on_test, should_stop}, team);
+    return coordinator_.run({job, plan, origin, start, weights, folder_, has_run_, on_step, mission_.on_test,
+                             mission_.on_time_use, should_stop},
+                            team);
   }
 
   // Whether more nodes are there now, and could hold the job.
@@ -219,9 +226,11 @@ Outcome outcome_of_done_run(const plan::Plan& plan, const std::optional<Checkpoi
 }
 
 Outcome supervise(Coordinator& coordinator, const Mission& mission, RunFolder& folder, Team first_team) {
+  const absl::Cleanup save_report = [&] { folder.save_report(); };
   try {
     return Supervisor(coordinator, mission, folder).run(std::move(first_team));
   } catch (const RunError& error) {
+    folder.report()->end("unfinished");
     folder.checkpoints().settle();
     if (folder.checkpoints().saved_step() == 0) throw;
     throw RunError("{}; step {} is saved as a checkpoint", error.what(), folder.checkpoints().saved_step());

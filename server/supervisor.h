@@ -34,13 +34,17 @@ struct Mission {
   bool has_run = false;
   // How long it waits for nodes before it fails, if not for ever.
   std::optional<double> patience;
+  // Whether the nodes time each call of their first steps.
+  bool traces = false;
   Planner planner;
+  Charter charter = chart_nothing;
 
   Log log = log_nothing;
   // With each new plan, and the step from which it goes on.
   std::function<void(const plan::Plan&, const Team&, int64_t step)> on_start = [](auto&&...) {};
   std::function<void(const StepResult&)> on_step = [](auto&&...) {};
   std::function<void(const TestResult&, const stored::Standing&)> on_test = [](auto&&...) {};
+  std::function<void(int node, const wire::TimeUse&)> on_time_use = [](auto&&...) {};
   // With what it waits for, or with nothing when it goes on.
   std::function<void(const std::string&)> on_wait = [](auto&&...) {};
 };

@@ -36,9 +36,7 @@ class Leader {
   Outcome lead() && {
     // Nothing may be sent until everyone has opened their edges.
     for (int chunk = 0; chunk < plan_.chunks_size(); ++chunk) channels_.inlet(stored_edge(chunk));
-    for (int ready = 0; ready < plan_.nodes_size(); ready += next_event_().has_ready() ? 1 : 0) {
-      if (run_.should_stop()) return outcome_;
-    }
+    if (!await_readiness()) return outcome_;
     wire::Envelope start;
     *start.mutable_start() = run_.start;
     channels_.tell_all(start);
@@ -68,6 +66,23 @@ class Leader {
 
   Edge stored_edge(int chunk) const { return {Traffic::kStoredWeight, chunk, plan_.chunks(chunk).owner()}; }
   int slots_of(const plan::Chunk& chunk) const { return slot_count(plan_, plan_.buckets(chunk.bucket()).treatment()); }
+
+  // Returns false if it should stop first. What GPUs have chosen by timing joins the saved plan, so that it repeats.
+  bool await_readiness() {
+    std::vector<proto::Strategy::Algorithms> choices(plan_.nodes_size());
+    for (int ready = 0; ready < plan_.nodes_size();) {
+      if (run_.should_stop()) return false;
+      const wire::Envelope event = next_event_();
+      if (!event.has_ready()) continue;
+      choices.at(event.from()) = event.ready().algorithms();
+      ++ready;
+    }
+    if (std::ranges::all_of(choices, [](const auto& own) { return own.by_problem().empty(); })) return true;
+    plan::Plan settled = plan_;
+    settled.mutable_cluster()->mutable_strategy()->mutable_algorithms()->Assign(choices.begin(), choices.end());
+    run_.folder.save(settled);
+    return true;
+  }
 
   // One chunk is in memory at a time, here and in collect.
   void send_state(const WeightsFile& file) {
@@ -147,6 +162,10 @@ class Leader {
       reported_ += std::ssize(steps);
       for (const StepResult& step : steps) run_.on_step(outcome_.last_step.emplace(step));
     }
+    if (event.has_time_use()) {
+      run_.folder.report()->add(event.from(), event.time_use());
+      run_.on_time_use(event.from(), event.time_use());
+    }
     if (!event.has_done()) return;
     ++done_;
     for (size_t kind = 0; kind < kTrafficKinds && std::cmp_less(kind, event.done().bytes_sent_size()); ++kind) {
@@ -203,6 +222,7 @@ class Leader {
     }
     run_.folder.append(test);
     const bool is_best = referee_.judge(test, task.is_due_test);
+    run_.folder.report()->add(test, *sum, referee_.standing());
     run_.on_test(test, referee_.standing());
     return is_best;
   }

@@ -19,6 +19,7 @@ struct Run {
   bool has_run;
   std::function<void(const StepResult&)> on_step;
   std::function<void(const TestResult&, const stored::Standing&)> on_test;
+  std::function<void(int node, const wire::TimeUse&)> on_time_use;
   // Asked often. Once it says so, the run takes a checkpoint and ends early.
   std::function<bool()> should_stop;
 };

@@ -143,7 +143,7 @@ TEST_F(Cluster, AJobInEachFormTrainsAndIsFetchedWhole) {
     const std::string out = scratch / std::to_string(id);
     ASSERT_EQ(ask({"fetch", std::to_string(id), "--out", out}).status, 0);
     expect_single_node_model(out);
-    EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 6);
+    EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 7);
     EXPECT_EQ(Weft({"train", job, "--resume", "--out", out, "--set", "steps: 7"}).wait(), 0);
   }
   EXPECT_THAT(ask({"logs", "1"}).output,

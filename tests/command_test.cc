@@ -50,7 +50,7 @@ TEST_F(Command, TrainLearnsAndLeavesARunThatCanBeRepeated) {
   EXPECT_THAT(weft.output(), HasSubstr("Test accuracy 1.0000"));
   EXPECT_THAT(weft.errors(), testing::ContainsRegex("20/20  loss [0-9.]+  [0-9]+ samples/s  0:00 left"));
   EXPECT_THAT(read_file(out + "/plan.pbtxt"), HasSubstr("role: SERVER"));
-  EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 6);
+  EXPECT_EQ(std::distance(fs::directory_iterator(out), {}), 7);
 
   Weft again(
       {"train", out + "/job.pbtxt", "--plan", out + "/plan.pbtxt", "--data", scratch / "", "--out", scratch / "again"});

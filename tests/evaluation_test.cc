@@ -63,7 +63,7 @@ class Evaluation : public testing::Test {
   Scratch scratch;
   const std::string out = scratch / "run";
   const std::string patient = "evaluate { every_steps: 2 patience: 3 }";
-  const std::string job = scratch.write("job.pbtxt", R"(batch_size: 8 steps: 60
+  const std::string job = scratch.write("job.pbtxt", R"(seed: 2 batch_size: 8 steps: 60
 data { train { npy { inputs: "train_x.npy" labels: "train_y.npy" } } test { npy { inputs: "test_x.npy" labels: "test_y.npy" } } }
 net { layer { name: "in1" dense { units: 16 } } layer { name: "norm" batch_norm { group_size: 2 } } layer { tanh {} }
       layer { dropout { rate: 0.1 } } layer { name: "out" dense { units: 2 } } layer { name: "loss" softmax_loss {} } }

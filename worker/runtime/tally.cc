@@ -6,6 +6,7 @@ namespace weft {
 namespace {
 
 constexpr int64_t kMostClassesInMatrix = 100;
+constexpr int64_t kMostClassesInCells = 1024;
 constexpr int kUsualTopK = 5;
 
 // Rises with the score. Scores within one part in 2048 of each other may share a key, which bounds a report's size.
@@ -23,6 +24,7 @@ Tally::Tally(const LossSpec& loss, const proto::Evaluation& settings, wire::Repo
     return;
   }
   result.set_kind(loss.kind == LossSpec::Kind::kBinary ? wire::Report::Test::BINARY : wire::Report::Test::CLASSES);
+  result.set_classes(static_cast<int>(loss.classes));
   result.set_sequences(loss.targets > 1);
   auto& hits = *result.mutable_hits();
   hits[1] = 0;
@@ -41,9 +43,10 @@ void Tally::add(std::span<const op::Verdict> verdicts) {
     for (auto& [k, hits] : *result_.mutable_hits()) hits += verdict.rank < static_cast<float>(k) ? 1 : 0;
     // Scores that are NaN predict nothing; the loss reports them.
     if (const auto prediction = static_cast<int64_t>(verdict.prediction);
-        !result_.confusion().empty() && prediction < loss_.classes) {
-      ++result_.mutable_confusion()->at(
-          static_cast<int>(static_cast<int64_t>(verdict.label) * loss_.classes + prediction));
+        loss_.classes <= kMostClassesInCells && prediction >= 0 && prediction < loss_.classes) {
+      const auto cell = static_cast<int>(static_cast<int64_t>(verdict.label) * loss_.classes + prediction);
+      ++(result_.confusion().empty() ? (*result_.mutable_confusion_cells())[cell]
+                                     : result_.mutable_confusion()->at(cell));
     }
     if (loss_.classes == 2)
       ++(*(verdict.label == 1 ? result_.mutable_positives()
