@@ -7,6 +7,7 @@
 #include "common/error.h"
 #include "common/job/job_file.h"
 #include "common/storage/safetensors.h"
+#include "common/storage/spool.h"
 #include "tests/support/training.h"
 #include "worker/data/array_files.h"
 #include "worker/data/loader.h"
@@ -60,6 +61,63 @@ TEST_F(Data, NpyReadsAsNumPySavesIt) {
   }
 }
 
+TEST_F(Data, NpyReadsEveryNumberTypeInEitherByteOrderAndLayout) {
+  const auto check = [&]<class Number>(const char* type, Number lowest) {
+    for (const std::string order : {"<C", ">C", "<F", ">F"}) {
+      const std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': {}, 'shape': (2, 3), }}\n", order[0],
+                                             type, order[1] == 'F' ? "True" : "False");
+      std::string bytes = "\x93NUMPY\1\0"s + static_cast<char>(header.size()) + '\0' + header;
+      for (const int place : order[1] == 'F' ? std::array{0, 3, 1, 4, 2, 5} : std::array{0, 1, 2, 3, 4, 5}) {
+        auto raw = std::bit_cast<std::array<char, sizeof(Number)>>(static_cast<Number>(lowest + place));
+        if (order[0] == '>') std::ranges::reverse(raw);
+        bytes.append(raw.begin(), raw.end());
+      }
+      const JobFile file = JobFile::from_text(R"(data { train { npy { inputs: "x" } } })", "job");
+      const JobData data = read_job_data(file.job(), [&](auto& name) { return scratch.write(name, bytes); });
+      std::vector<float> second(3);
+      data.train.read(0, 1, second);
+      EXPECT_THAT(second, ElementsAre(lowest + 3, lowest + 4, lowest + 5)) << type << order;
+      EXPECT_EQ(data.shape.fields(0).highest().value(), lowest + 5);
+      EXPECT_EQ(data.shape.fields(0).highest().sample(), 1);
+    }
+  };
+  check("u1", uint8_t{200});
+  check("i1", int8_t{-4});
+  check("u2", uint16_t{40000});
+  check("i2", int16_t{-300});
+  check("u4", uint32_t{70000});
+  check("i4", int32_t{-70000});
+  check("u8", uint64_t{70000});
+  check("i8", int64_t{-70000});
+  check("f4", -2.5F);
+  check("f8", -2.5);
+}
+
+TEST_F(Data, AListTooLongToStoreIsStillShuffledWhole) {
+  constexpr int64_t kCount = (int64_t{1} << 23) + 1001;
+  const Samples order = Samples::below(kCount).shuffled({1, "order"});
+  const Samples other = Samples::below(kCount).shuffled({1, "order", 1});
+  std::set<int64_t> seen;
+  std::array<int, 4> quarters{};
+  for (int64_t index = 0; index < 40'000; ++index) {
+    ASSERT_TRUE(seen.insert(order[index]).second);
+    ++quarters.at(order[index] * 4 / kCount);
+  }
+  EXPECT_THAT(quarters, testing::Each(testing::AllOf(testing::Gt(9500), testing::Lt(10'500))));
+  EXPECT_NE(order.part({0, 5}).list(), other.part({0, 5}).list());
+  EXPECT_THAT(Samples::in({{2, 4}, {4, 4}, {7, 10}}).in_streams(2).list(), ElementsAre(2, 8, 3, 9, 7));
+}
+
+TEST_F(Data, ALongConvertedCopyMovesToAFile) {
+  Spool copy;
+  const std::string block(1 << 20, 'a');
+  for (int i = 0; i < 70; ++i) copy.append(block);
+  copy.append("end");
+  const Bytes bytes = std::move(copy).finish();
+  EXPECT_EQ(bytes.view.size(), 70 * block.size() + 3);
+  EXPECT_EQ(bytes.text().substr(bytes.text().find_first_not_of('a')), "end");
+}
+
 TEST_F(Data, AFileCutAnywhereOrExtendedIsRefused) {
   const auto check = [&](const std::string& bytes, const auto& read) {
     for (size_t size = 0; size < bytes.size(); ++size) {
@@ -82,12 +140,10 @@ TEST_F(Data, AFlippedBitInAGzippedFileIsFound) {
 }
 
 TEST_F(Data, EachEpochVisitsEverySampleOnceInANewOrder) {
-  const Dataset data{.fields = {{"data", read_npy(scratch.write("x.npy", npy_bytes({23, 1}, counting(23)))), 2}},
-                     .members = [] {
-                       std::vector<int64_t> all(23);
-                       std::iota(all.begin(), all.end(), 0);
-                       return all;
-                     }()};
+  const JobFile file = JobFile::from_text(R"(data { train { npy { inputs: "x" } } scale: 2 })", "job");
+  const Dataset data = read_job_data(file.job(), [&](auto& name) {
+                         return scratch.write(name, npy_bytes({23, 1}, counting(23)));
+                       }).train;
   const auto device = make_cpu_device({1});
   // More batches than the loader holds at once.
   constexpr int64_t kEpochs = 40;
@@ -121,7 +177,7 @@ TEST_F(Data, TextIsCutIntoWindowsWhoseLabelsAreTheNextBytesHoweverItWasSaved) {
                            "ab\r\ncd\r\nefghi"}) {
     const JobData data = read_job_data(file.job(), [&](const std::string& name) { return scratch.write(name, text); });
     ASSERT_EQ(data.train.samples(), 2);
-    ASSERT_THAT(data.test->members, ElementsAre(2));
+    ASSERT_THAT(data.test->members.list(), ElementsAre(2));
     std::vector<int32_t> window(3);
     data.train.read(0, 1, window);
     EXPECT_THAT(window, ElementsAre('c', 'd', '\n'));

@@ -9,7 +9,6 @@
 #include "common/job/job_difference.h"
 #include "common/transport/shared_memory.h"
 #include "server/job_service.h"
-#include "worker/data/array_files.h"
 
 namespace weft {
 namespace {
@@ -42,19 +41,30 @@ void fuzz_job(const std::string& bytes) {
   rehearse_plan(file.job(), net.graph, net.plan);
 }
 
-void read_all(const Array& array) {
-  std::vector<float> numbers(std::min<int64_t>(element_count(array.shape), 1 << 16));
-  array.read(element_count(array.shape) - std::ssize(numbers), numbers);
+// The first byte chooses the source. Text that holds an "x" is a table, whose length chooses the settings.
+std::string source_for(const std::string& bytes) {
+  if (bytes.starts_with('\0') || bytes.starts_with('\x1F')) return R"(idx { inputs: "a" labels: "a" })";
+  if (bytes.starts_with('\x93')) return R"(npy { inputs: "a" labels: "a" })";
+  if (bytes.starts_with('\x89') || bytes.starts_with("\xFF\xD8"))
+    return R"(images { path: "a" random_resized_crop: 5 flip: true background: 1 })";
+  if (bytes.find('x') == std::string::npos) return R"(text { path: "a" length: 3 })";
+  const std::array settings{"", "missing: FILL", R"(missing: SKIP window { length: 2 series: "s" })",
+                            R"(input { name: "c" columns: "x" categorical {} })"};
+  return fmt::format(R"(csv {{ path: "a" label: "y" {} }})", settings.at(bytes.size() % settings.size()));
 }
 
 void fuzz_data(const std::string& bytes) {
-  const bool is_idx = bytes.starts_with('\0') || bytes.starts_with('\x1F');
-  const std::string text = bytes.starts_with('\x93') || is_idx
-                               ? fmt::format(R"({} {{ inputs: "a" labels: "a" }})", is_idx ? "idx" : "npy")
-                               : R"(text { path: "a" length: 3 })";
-  const JobFile file = JobFile::from_text("data { train { " + text + " } }", "");
-  for (const Field& field : read_job_data(file.job(), [&](auto&) { return as_file(bytes); }).train.fields)
-    read_all(field.array);
+  const JobFile file = JobFile::from_text("data { train { " + source_for(bytes) + " } }", "");
+  // With no memory to spare, a table streams.
+  const Dataset data =
+      read_job_data(file.job(), [&](auto&) { return as_file(bytes); }, bytes.size() % 3 == 0 ? 0 : 1 << 30).train;
+  const RandomStream luck(bytes.size(), "");
+  for (int field = 0; field < std::ssize(data.fields); ++field) {
+    std::vector<float> numbers(data.sample_size(field));
+    for (const RandomStream* own : {&luck, static_cast<const RandomStream*>(nullptr)})
+      data.read(field, data.members[data.samples() - 1], numbers, own);
+    if (!all_finite(numbers)) throw std::logic_error("a sample is not finite");
+  }
 }
 
 // Past the checksum, which would turn away every changed file.

@@ -18,7 +18,7 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
 
   std::string operator/(const std::string& name) const { return path_ / name; }
-  // Returns the file's path.
+  // Makes any folders on the way, and returns the file's path.
   std::string write(const std::string& name, const std::string& bytes) const;
 
  private:

@@ -5,7 +5,7 @@
 // Each throws an InputError that names the file and what is wrong with it.
 namespace weft {
 
-// MNIST's format, gzipped or not. It is read into memory.
+// MNIST's format, gzipped or not. If it is, it is read into memory, and otherwise mapped.
 Array read_idx(const std::filesystem::path& path);
 // NumPy's format. It is mapped, so it may be larger than memory.
 Array read_npy(const std::filesystem::path& path);

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "common/error.h"
+#include "worker/data/sources.h"
 
 namespace weft {
 namespace {
@@ -46,6 +47,8 @@ std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
   if (job.data().train().has_random() || job.data().test().has_random() || job.data().has_holdout()) {
     settings += fmt::format(" {} {}", job.seed(), job.batch_size());
   }
+  if (job.data().train().has_csv() || job.data().train().has_images())
+    settings += fmt::format(" {}", static_cast<int>(label_use(job.net())));
   const std::scoped_lock lock(mutex_);
   const auto unchanged = [](const auto& file) { return version_of(file.first) == file.second; };
   if (last_ && settings == last_settings_ && std::ranges::all_of(last_versions_, unchanged)) return last_;
@@ -53,12 +56,13 @@ std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
   last_.reset();
   last_versions_.clear();
   last_settings_ = std::move(settings);
-  last_ = std::make_shared<JobData>(read_job_data(job, [&](const std::string& name) {
+  const auto data = std::make_shared<JobData>(read_job_data(job, [&](const std::string& name) {
     fs::path path = find(name);
     last_versions_[path] = version_of(path);
     return path;
   }));
-  return last_;
+  data->shape.set_folder(fs::weakly_canonical(fs::absolute(root_ / ".")).string());
+  return last_ = data;
 }
 
 }  // namespace weft

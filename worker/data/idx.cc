@@ -19,6 +19,8 @@ class GzipReader {
     gzbuffer(file_.get(), 1U << 17U);
   }
 
+  bool is_zipped() const { return gzdirect(file_.get()) == 0; }
+
   // Returns how many bytes there were.
   size_t read(void* to, size_t bytes) {
     const size_t got = gzfread(to, 1, bytes, file_.get());
@@ -52,9 +54,16 @@ Array read_idx(const std::filesystem::path& path) {
     size = boost::endian::load_big_u32(word.data());
   }
 
+  if (!file.is_zipped() && std::filesystem::is_regular_file(path)) {
+    array.bytes = map_file(path);
+    array.bytes.view = array.bytes.view.subspan(word.size() * (1 + array.shape.size()));
+    array.check_size();
+    return array;
+  }
   const size_t expected = element_count(array.shape) * size_of(array.type);
   if (expected > usable_memory()) {
-    throw InputError("{} claims the shape {}, which does not fit in memory", path.string(), to_string(array.shape));
+    throw InputError("{} claims the shape {}, which does not fit in memory; unzipped, it would stream", path.string(),
+                     to_string(array.shape));
   }
   // Asking for one byte more finds a file that is too long, and makes zlib check its checksum.
   const std::shared_ptr buffer = std::make_unique_for_overwrite<std::byte[]>(expected + 1);

@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "worker/data/sample_order.h"
+#include "worker/data/spread.h"
 
 namespace weft {
 namespace {
@@ -21,32 +21,41 @@ Loader::Loader(const Dataset& data, const Settings& settings, Device& device) : 
     const int64_t rows = ceil_div(settings.batch_size, settings.micro_batch_size) * feed.rows.size();
     sizes.push_back(rows * data.sample_size(feed.field) * int64_t{sizeof(float)});
   }
-  ring_.resize(ring_size(std::reduce(sizes.begin(), sizes.end())));
+  ring_.resize(std::min(ring_size(std::reduce(sizes.begin(), sizes.end())), settings.batches.size() + 1));
   for (Batch& batch : ring_) {
     for (const int64_t bytes : sizes) batch.feeds.push_back(device.allocate_staging(bytes));
     batch.counts.resize(settings.counters.size());
   }
-  thread_ = std::jthread([this](const std::stop_token& stop) { gather_all(stop); });
+  thread_ = std::jthread([this](const std::stop_token& stop) {
+    try {
+      gather_all(stop);
+    } catch (...) {
+      const std::scoped_lock lock(mutex_);
+      failure_ = std::current_exception();
+      changed_.notify_all();
+    }
+  });
 }
 
 const Loader::Batch& Loader::next() {
   std::unique_lock lock(mutex_);
   ++taken_;
   if (gathered_ - taken_ < std::ssize(ring_) / 2) changed_.notify_all();
-  changed_.wait(lock, [&] { return gathered_ >= taken_; });
+  changed_.wait(lock, [&] { return gathered_ >= taken_ || failure_; });
+  if (gathered_ < taken_) std::rethrow_exception(failure_);
   return ring_[(taken_ - 1) % ring_.size()];
 }
 
-std::vector<int64_t> Loader::order_of(int64_t epoch) const {
-  if (settings_.order == Order::kInStreams) return in_streams(data_.members, settings_.batch_size);
-  std::vector<int64_t> order = data_.members;
-  if (settings_.order == Order::kShuffled) shuffle(order, RandomStream(settings_.seed, "sample order", epoch));
-  return order;
+Samples Loader::order_of(int64_t epoch) const {
+  if (settings_.order == Order::kInStreams) return data_.members.in_streams(settings_.batch_size);
+  return settings_.order == Order::kShuffled
+             ? data_.members.shuffled({settings_.seed, "sample order", static_cast<uint64_t>(epoch)})
+             : data_.members;
 }
 
 void Loader::gather_all(const std::stop_token& stop) {
   const int64_t batches_per_epoch = ceil_div(data_.samples(), settings_.batch_size);
-  std::vector<int64_t> order;
+  Samples order;
   for (int64_t index = 0; index * settings_.stride < settings_.batches.size(); ++index) {
     const int64_t number = settings_.batches.begin + index * settings_.stride;
     const int64_t first = number % batches_per_epoch * settings_.batch_size;
@@ -57,36 +66,44 @@ void Loader::gather_all(const std::stop_token& stop) {
     if (stop.stop_requested()) return;
     lock.unlock();
     ring_[index % ring_.size()].begins_epoch = first == 0;
-    gather(std::span(order).subspan(first, std::min(settings_.batch_size, data_.samples() - first)),
-           ring_[index % ring_.size()]);
+    gather(order.part({first, std::min(first + settings_.batch_size, data_.samples())}).list(),
+           number / batches_per_epoch, ring_[index % ring_.size()]);
     lock.lock();
     ++gathered_;
     changed_.notify_all();
   }
 }
 
-void Loader::gather(std::span<const int64_t> samples, Batch& batch) {
+void Loader::gather(std::span<const int64_t> samples, int64_t epoch, Batch& batch) {
   batch.samples = std::ssize(samples);
+  const RandomStream luck(settings_.seed, "augmentation", epoch);
+  for (size_t i = 0; i < batch.feeds.size(); ++i)
+    gather(settings_.feeds[i], samples, data_.augments ? &luck : nullptr, batch.feeds[i].get());
   for (size_t i = 0; i < batch.counts.size(); ++i) batch.counts[i] = count(settings_.counters[i], samples);
-  for (size_t i = 0; i < batch.feeds.size(); ++i) {
-    const Feed& feed = settings_.feeds[i];
-    const auto size = static_cast<size_t>(data_.sample_size(feed.field));
-    std::byte* to = batch.feeds[i].get();
-    for (int64_t row = 0; row < batch.samples; ++row) {
-      if (!feed.rows.contains(row % settings_.micro_batch_size)) continue;
-      if (feed.ids) {
-        data_.read(feed.field, samples[row], std::span(reinterpret_cast<int32_t*>(to), size));
-      } else {
-        data_.read(feed.field, samples[row], std::span(reinterpret_cast<float*>(to), size));
-      }
-      to += size * sizeof(float);
-    }
+}
+
+void Loader::gather(const Feed& feed, std::span<const int64_t> samples, const RandomStream* luck, std::byte* to) {
+  own_.clear();
+  for (int64_t row = 0; row < std::ssize(samples); ++row) {
+    if (feed.rows.contains(row % settings_.micro_batch_size)) own_.push_back(samples[row]);
   }
+  // The mask is made from the first field.
+  const FieldReader& reader = *data_.fields[feed.field < std::ssize(data_.fields) ? feed.field : 0].reader;
+  for (const int64_t sample : own_) reader.prefetch(sample);
+  const auto size = static_cast<size_t>(data_.sample_size(feed.field));
+  const auto read = [&](int64_t row) {
+    if (feed.ids)
+      return data_.read(feed.field, own_[row], std::span(reinterpret_cast<int32_t*>(to) + row * size, size));
+    data_.read(feed.field, own_[row], std::span(reinterpret_cast<float*>(to) + row * size, size), luck);
+  };
+  if (reader.is_slow()) return spread_over_cores(std::ssize(own_), read);
+  for (int64_t row = 0; row < std::ssize(own_); ++row) read(row);
 }
 
 double Loader::count(const Counter& counter, std::span<const int64_t> samples) {
   if (!counter.classes) return static_cast<double>(std::ssize(samples) * data_.sample_size(counter.field));
   labels_.resize(data_.sample_size(counter.field));
+  for (const int64_t sample : samples) data_.fields[counter.field].reader->prefetch(sample);
   double total = 0;
   for (const int64_t sample : samples) {
     data_.read(counter.field, sample, labels_);

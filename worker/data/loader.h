@@ -51,24 +51,28 @@ class Loader {
 
   Loader(const Dataset& data, const Settings& settings, Device& device);
 
-  // Valid until the next call.
+  // Valid until the next call. Throws what reading it did.
   const Batch& next();
 
  private:
   void gather_all(const std::stop_token& stop);
-  std::vector<int64_t> order_of(int64_t epoch) const;
-  void gather(std::span<const int64_t> samples, Batch& batch);
+  Samples order_of(int64_t epoch) const;
+  void gather(std::span<const int64_t> samples, int64_t epoch, Batch& batch);
+  void gather(const Feed& feed, std::span<const int64_t> samples, const RandomStream* luck, std::byte* to);
   double count(const Counter& counter, std::span<const int64_t> samples);
 
   const Dataset& data_;
   const Settings settings_;
   std::vector<Batch> ring_;
   std::vector<int32_t> labels_;
+  // The samples of the feed being gathered.
+  std::vector<int64_t> own_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;
   int64_t gathered_ = 0;
   int64_t taken_ = 0;
+  std::exception_ptr failure_;
   std::jthread thread_;
 };
 

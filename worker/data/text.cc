@@ -1,6 +1,7 @@
-#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include "common/error.h"
+#include "common/storage/spool.h"
 #include "worker/data/array_files.h"
 
 namespace weft {
@@ -12,8 +13,13 @@ Array read_text_bytes(const std::filesystem::path& path) {
   }
   bytes.view = std::as_bytes(std::span(without_byte_order_mark(bytes.text())));
   if (bytes.text().find("\r\n") != std::string_view::npos) {
-    const auto text = std::make_shared<std::string>(absl::StrReplaceAll(bytes.text(), {{"\r\n", "\n"}}));
-    bytes = {std::as_bytes(std::span(*text)), text};
+    Spool copy;
+    const char* line_end = "";
+    for (const std::string_view line : absl::StrSplit(bytes.text(), "\r\n")) {
+      copy.append(std::exchange(line_end, "\n"));
+      copy.append(line);
+    }
+    bytes = std::move(copy).finish();
   }
   return {.source = path, .shape = {std::ssize(bytes.view)}, .type = NumberType::kU8, .bytes = bytes};
 }

@@ -11,7 +11,11 @@ Loader::Settings Feeder::settings(const Dataset& data, Range batches, bool shuff
   if (data.is_text && graph_.carries_state()) settings.order = Loader::Order::kInStreams;
   for (const WorkerScripts::Feed& feed : scripts_.feeds()) settings.feeds.push_back(feed.source);
   for (size_t i = 0; i < scales_.size(); ++i) {
-    settings.counters.push_back({loss(i).field, loss(i).kind == LossSpec::Kind::kClasses, loss(i).class_weights});
+    // Only then must a worker read the labels of other workers' samples.
+    const bool counts_differ =
+        plan_.data().fields(loss(i).field).lowest().value() < 0 || !loss(i).class_weights.empty() || data.padding;
+    settings.counters.push_back(
+        {loss(i).field, loss(i).kind == LossSpec::Kind::kClasses && counts_differ, loss(i).class_weights});
   }
   return settings;
 }
