@@ -5,10 +5,13 @@
 
 #include "cli/client_commands.h"
 #include "cli/command.h"
-
+#include "cli/init_command.h"
 #include "cli/node_command.h"
 #include "cli/plan_command.h"
+#include "cli/run_commands.h"
 #include "cli/train_command.h"
+#include "common/host.h"
+#include "common/node/processor.h"
 
 namespace weft {
 namespace {
@@ -24,9 +27,12 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "weft " WEFT_VERSION);
     app_.require_subcommand(0, 1);
+    add_init();
     add_train();
     add_plan();
-
+    add_eval();
+    add_predict();
+    add_generate();
     add_cluster_commands();
     add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
     add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
@@ -47,6 +53,22 @@ class CommandLine {
  private:
   CLI::App& add(const char* name, const char* description, const std::string& example, std::function<void()> action) {
     return add_command(app_, name, description, example, std::move(action));
+  }
+
+  void add_init() {
+    CLI::App& command = add("init", "Writes a job for a table, a folder of images or a text",
+                            "houses.csv --label price --out houses.pbtxt", [this] {
+                              init_.dialect = {input_.delimiter, input_.decimal, input_.encoding};
+                              print_result(init_job(init_));
+                            });
+    command.add_option("DATA", init_.data, "A CSV file, a folder with a folder for each class, or a text file")
+        ->required()
+        ->type_name("");
+    command.add_option("--out", init_.out, "The job file to write (default: standard output)")->type_name("FILE");
+    command
+        .add_option("--label", init_.label, "The column to predict (default: one named label or target, or the last)")
+        ->type_name("COLUMN");
+    add_table_options(command);
   }
 
   void add_train() {
@@ -91,6 +113,69 @@ class CommandLine {
         ->type_name("FILE");
     command.add_option("--out", planning_.out, "Also saves the plan, for --plan")->type_name("FILE");
     command.add_flag("--dot", planning_.dot, "Draws the plan for Graphviz")->excludes("--json");
+  }
+
+  void add_eval() {
+    CLI::App& command =
+        add("eval", "Measures a run on its test data, or on other data", "runs/first new.csv --weights best", [this] {
+          const SavedRun run(run_);
+          evaluating_.input = input_;
+          print_result(evaluate(run, evaluating_, device_for(run)));
+        });
+    add_run_options(command);
+    CLI::Option* input = add_input_options(command, "Labelled data of the run's kind (default: the job's test data)");
+    command.add_option("--labels", input_.labels, "The labels of an npy or idx INPUT")->needs(input)->type_name("FILE");
+    command
+        .add_option("--data", evaluating_.data,
+                    "Where the job's data paths start (default: where they did in training)")
+        ->excludes(input)
+        ->type_name("DIR");
+    add_inference_options(command);
+    command.add_flag("--json", evaluating_.json, "Prints the result as JSON");
+  }
+
+  void add_predict() {
+    CLI::App& command =
+        add("predict", "Applies a run to new data", "runs/first new.csv --keep id --out predictions.csv", [this] {
+          const SavedRun run(run_);
+          predicting_.input = input_;
+          predict(run, predicting_, device_for(run));
+        });
+    add_run_options(command);
+    add_input_options(command, "A file or folder of the kind that the run was trained on")->required();
+    command.add_option("--out", predicting_.out, "A CSV or .npy file (default: CSV on standard output)")
+        ->type_name("FILE");
+    command.add_option("--layer", predicting_.layer, "Gives this layer's output instead")->type_name("NAME");
+    command.add_option("--keep", predicting_.keep, "Copies a table's column into the CSV output; repeatable")
+        ->allow_extra_args(false)
+        ->type_name("COLUMN");
+    add_inference_options(command);
+  }
+
+  void add_generate() {
+    CLI::App& command = add("generate", "Writes text with a run that was trained on text",
+                            "runs/first --prompt 'Once upon' --length 200", [this] {
+                              const SavedRun run(run_);
+                              generate(run, generating_, device_for(run), print_result);
+                            });
+    add_run_options(command);
+    command.add_option("--prompt", generating_.prompt, "What it goes on from: text, or ids if it was trained on those")
+        ->type_name("TEXT");
+    command.add_option("--length", generating_.tokens, "Bytes or tokens to write")
+        ->check(CLI::Range(0, 1 << 30).description(""))
+        ->capture_default_str()
+        ->type_name("N");
+    command.add_option("--temperature", generating_.temperature, "0 always takes the likeliest; higher is more varied")
+        ->check(CLI::Range(0.0, 1000.0).description(""))
+        ->capture_default_str()
+        ->type_name("T");
+    command.add_option("--top-k", generating_.top_k, "Draws from only the K likeliest")
+        ->check(CLI::Range(1, 1 << 30).description(""))
+        ->type_name("K");
+    command.add_option("--seed", generating_.seed, "The same seed gives the same text")
+        ->capture_default_str()
+        ->type_name("N");
+    add_inference_options(command);
   }
 
   void add_cluster_commands() {
@@ -202,12 +287,46 @@ class CommandLine {
     command.add_flag("--json", json_, "Prints the result as JSON");
   }
 
-  void add_compute_options(CLI::App& command) {
+  void add_run_options(CLI::App& command) {
+    command.add_option("RUN", run_.folder, "A run's folder, finished or not")->required()->type_name("");
     command
-        .add_option("--threads", node_.threads,
-                    "Compute threads for each worker (default: cores / workers on the host)")
+        .add_option("--weights", run_.weights,
+                    "Default: the first of best, final and the newest checkpoint that the run has")
+        ->type_name("best|final|STEP");
+  }
+
+  CLI::Option* add_input_options(CLI::App& command, const char* description) {
+    add_table_options(command);
+    return command.add_option("INPUT", input_.path, description)->type_name("");
+  }
+
+  void add_table_options(CLI::App& command) {
+    command.add_option("--delimiter", input_.delimiter, "Between a table's cells, if the file does not show it")
+        ->type_name("C");
+    command.add_option("--decimal", input_.decimal, "A table's decimal mark, if the file does not show it")
+        ->type_name(".|,");
+    command.add_option("--encoding", input_.encoding, "Of a table that is not UTF-8, such as windows-1252")
+        ->type_name("NAME");
+  }
+
+  void add_inference_options(CLI::App& command) {
+    add_threads_option(command, "Compute threads (default: all cores)");
+    command.add_option("--device", device_, "cpu, cuda:N or auto")->capture_default_str()->type_name("D");
+  }
+
+  std::unique_ptr<Device> device_for(const SavedRun& run) const {
+    return open_processor(assign_devices(device_, 1)[0])
+        .make_device({node_.threads.value_or(usable_cores()), run.file.job().precision() == proto::Precision::BF16});
+  }
+
+  void add_threads_option(CLI::App& command, const char* description) {
+    command.add_option("--threads", node_.threads, description)
         ->check(CLI::Range(1, 1024).description(""))
         ->type_name("T");
+  }
+
+  void add_compute_options(CLI::App& command) {
+    add_threads_option(command, "Compute threads for each worker (default: cores / workers on the host)");
     const auto choose_device = [](const std::string& device) {
       if (device != "cpu" && device != "auto")
         throw InputError("--device {}: this version of Weft runs only on the cpu", device);
@@ -239,9 +358,15 @@ class CommandLine {
   TrainOptions training_;
   PlanOptions planning_;
   NodeOptions node_;
+  InitOptions init_;
+  RunOptions run_;
+  NewInput input_;
+  EvalOptions evaluating_;
+  PredictOptions predicting_;
+  GenerateOptions generating_;
   std::optional<int> parent_;
   std::filesystem::path path_, secret_file_;
-  std::string to_;
+  std::string to_, device_ = "cpu";
   uint64_t id_ = 0;
   bool json_ = false, wait_ = false, as_node_ = false;
 };

@@ -5,7 +5,9 @@
 
 #include "common/job/job_check.h"
 #include "common/plan_queries.h"
+#include "common/text.h"
 #include "server/run_folder.h"
+#include "worker/data/csv/schema.h"
 
 namespace weft {
 namespace {
@@ -79,5 +81,25 @@ SavedRun::SavedRun(const RunOptions& options)
       graph(file.locating_errors([&] { return build_graph(file.job(), data); })),
       weights_path(choose_weights(options)),
       weights(read_model(weights_path, graph)) {}
+
+int find_layer(const Graph& graph, const std::string& name) {
+  std::vector<std::string> names;
+  for (auto at = static_cast<int>(graph.layers.size()); at-- > 0;) {
+    const GraphLayer& layer = graph.layers[at];
+    if (layer.config == nullptr || layer.definition.loss || layer.gives_ids) continue;
+    if (layer.name == name || layer.name.starts_with(name + ".")) return at;
+    names.push_back(layer.name);
+  }
+  const std::string hint = suggestion(name, names);
+  throw InputError("--layer {}: the net has no layer of that name that gives numbers{}", name,
+                   hint.empty() ? "; `weft plan` lists them" : hint);
+}
+
+LabelScale label_scale(const SavedRun& run) {
+  const LossSpec& loss = *run.graph.layers[run.graph.main_loss()].definition.loss;
+  if (run.data.fields(loss.field).name() != "label" || !run.file.job().data().train().has_csv()) return {};
+  const csv::Column label = csv::schema_from_json(run.data.preprocessing()).columns.back();
+  return label.standardized ? LabelScale{label.mean, label.deviation} : LabelScale();
+}
 
 }  // namespace weft

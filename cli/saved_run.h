@@ -29,4 +29,13 @@ struct SavedRun {
   const std::map<std::string, Array> weights;
 };
 
+// The layer that `--layer` names. A sequential's name stands for its last layer.
+int find_layer(const Graph& graph, const std::string& name);
+
+// A predicted number, in the label's own units, is the net's output * unit + mean.
+struct LabelScale {
+  double mean = 0, unit = 1;
+};
+LabelScale label_scale(const SavedRun& run);
+
 }  // namespace weft
