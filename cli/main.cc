@@ -5,6 +5,7 @@
 
 #include "cli/client_commands.h"
 #include "cli/command.h"
+#include "cli/export_command.h"
 #include "cli/init_command.h"
 #include "cli/node_command.h"
 #include "cli/plan_command.h"
@@ -33,6 +34,7 @@ class CommandLine {
     add_eval();
     add_predict();
     add_generate();
+    add_export();
     add_cluster_commands();
     add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
     add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
@@ -98,6 +100,7 @@ class CommandLine {
         ->type_name("HOST:PORT");
     add_secret_option(train_command);
     add_plain_tensors_flag(train_command);
+    add_page_options(train_command, training_.page);
   }
 
   void add_plan() {
@@ -178,20 +181,28 @@ class CommandLine {
     add_inference_options(command);
   }
 
+  void add_export() {
+    CLI::App& command = add("export", "Saves a run's net as ONNX", "runs/first --out model.onnx",
+                            [this] { print_result(export_run(run_, export_)); });
+    add_run_options(command);
+    add_export_options(command, export_);
+  }
+
   void add_cluster_commands() {
     CLI::App& keygen =
         add("keygen", "Writes a new cluster secret", "cluster.secret", [this] { write_new_secret(path_); });
     keygen.add_option("FILE", path_, "Must not exist yet")->required()->type_name("");
 
-    CLI::App& coordinator = add("coordinator", "Keeps a lasting cluster's members, queue and history",
-                                "--listen 0.0.0.0:7070 --state weft-state --secret-file cluster.secret", [this] {
-                                  run_coordinator({secret(), Endpoint::parse(node_.listen, usual_listener())}, path_);
-                                });
+    CLI::App& coordinator =
+        add("coordinator", "Keeps a lasting cluster's members, queue and history",
+            "--listen 0.0.0.0:7070 --state weft-state --secret-file cluster.secret",
+            [this] { run_coordinator({secret(), Endpoint::parse(node_.listen, usual_listener())}, path_, page_); });
     coordinator.add_option("--listen", node_.listen, "Default: " + usual_listener().text())->type_name("HOST:PORT");
     coordinator.add_option("--state", path_, "A folder for the queue, the history and the runs")
         ->required()
         ->type_name("DIR");
     add_secret_option(coordinator);
+    add_page_options(coordinator, page_);
   }
 
   void add_node_command(const char* name, const char* description, plan::Node::Role role) {
@@ -360,6 +371,8 @@ class CommandLine {
   NodeOptions node_;
   InitOptions init_;
   RunOptions run_;
+  ExportOptions export_;
+  PageOptions page_;
   NewInput input_;
   EvalOptions evaluating_;
   PredictOptions predicting_;
