@@ -34,9 +34,9 @@ services:
       - -ec
       - |
         test -e "$$WEFT_SECRET_FILE" || weft keygen "$$WEFT_SECRET_FILE"
-        exec weft coordinator --listen 0.0.0.0:7070 --state /var/lib/weft/state
-    # Docker's published ports pass the host's firewall, so this one is for the host alone.
-    ports: ["127.0.0.1:${WEFT_PORT:-7070}:7070"]
+        exec weft coordinator --listen 0.0.0.0:7070 --http 0.0.0.0:8070 --state /var/lib/weft/state
+    # Docker's published ports pass the host's firewall, so these are for the host alone.
+    ports: ["127.0.0.1:${WEFT_PORT:-7070}:7070", "127.0.0.1:${WEFT_HTTP_PORT:-8070-8079}:8070"]
     volumes: [*data, "secret:/var/lib/weft/secret", "state:/var/lib/weft/state"]
     healthcheck:
       test: [CMD, weft, health]

@@ -111,11 +111,12 @@ class HttpServer::Loop {
 
   HttpResponse answer(error_code error, const http::request_parser<http::empty_body>& parser) const {
     if (error == http::error::header_limit) return {.status = 431, .body = "The request is too long.\n"};
+    if (error ? error == http::error::body_limit : !parser.is_done())
+      return {.status = 413, .body = "A request may have no body.\n"};
     if (error) return {.status = 400, .body = "This is no HTTP request.\n"};
     const auto& request = parser.get();
     if (request.method() != http::verb::get && request.method() != http::verb::head)
       return {.status = 405, .body = "This page only shows things.\n"};
-    if (!parser.is_done()) return {.status = 413, .body = "A request may have no body.\n"};
     if (!is_welcome(request[http::field::host], settings_))
       return {.status = 403, .body = "Ask by address, or start Weft with --http-name and this name.\n"};
     try {

@@ -226,11 +226,13 @@ Outcome outcome_of_done_run(const plan::Plan& plan, const std::optional<Checkpoi
 }
 
 Outcome supervise(Coordinator& coordinator, const Mission& mission, RunFolder& folder, Team first_team) {
-  const absl::Cleanup save_report = [&] { folder.save_report(); };
+  const absl::Cleanup save_report = [&] {
+    if (std::uncaught_exceptions() > 0) folder.report()->end("unfinished");
+    folder.save_report();
+  };
   try {
     return Supervisor(coordinator, mission, folder).run(std::move(first_team));
   } catch (const RunError& error) {
-    folder.report()->end("unfinished");
     folder.checkpoints().settle();
     if (folder.checkpoints().saved_step() == 0) throw;
     throw RunError("{}; step {} is saved as a checkpoint", error.what(), folder.checkpoints().saved_step());

@@ -70,6 +70,10 @@ matches_single_node() { # FOLDER WORKERS
 expect "the cluster starts healthy" docker compose up --detach --wait
 expect "no container runs as root" test "$(docker compose exec -T worker id -u)" = 10001
 expect "the port is published on loopback only" test "$(docker compose port coordinator 7070)" = 127.0.0.1:7070
+page=$(docker compose port coordinator 8070)
+expect "and so is the page" test "${page%:*}" = 127.0.0.1
+metrics() { python3 -c 'import http.client, sys; page = http.client.HTTPConnection(sys.argv[1]); page.request("GET", "/metrics"); print(page.getresponse().read().decode())' "$page"; }
+expect "which counts the workers" grep -qx 'weft_nodes{role="worker"} 2' <(metrics)
 expect "the three nodes share memory" test "$(docker compose exec -T worker ls /run/weft | wc -l)" = 3
 
 id=$(docker compose exec -T coordinator weft submit net.pbtxt --wait) || expect "a job from inside trains" false

@@ -24,7 +24,7 @@ const spoken = (name) => name.replaceAll("_", " ").replace("auc", "AUC");
 
 function precise(number) {
   const size = Math.abs(number);
-  if (size !== 0 && (size < 1e-3 || size >= 1e9)) return number.toExponential(2).replace(/\.?0+e/, "e");
+  if (size !== 0 && (size < 1e-4 || size >= 1e9)) return number.toExponential(2).replace(/\.?0+e/, "e");
   return size >= 1000 ? whole(number) : String(Number(number.toPrecision(4)));
 }
 
@@ -64,7 +64,16 @@ function legend(entries, ...more) {
 function table(headings, rows, chosen = -1) {
   const cell = (content) => html("td", typeof content === "string" ? { title: content } : {}, content);
   const row = (cells, index) => html("tr", index === chosen ? { class: "chosen" } : {}, cells.map(cell));
-  return html("table", {}, html("tr", {}, headings.map((heading) => html("th", {}, heading))), rows.map(row));
+  return html(
+    "table",
+    {},
+    html(
+      "tr",
+      {},
+      headings.map((heading) => html("th", {}, heading)),
+    ),
+    rows.map(row),
+  );
 }
 
 // A place for a drawing that needs its width, which is known once the page is laid out.

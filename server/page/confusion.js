@@ -11,17 +11,25 @@ function drawMatrix(width, { names, totals, cells }) {
   canvas.width = canvas.height = Math.ceil((side + margin) * devicePixelRatio);
   const pen = canvas.getContext("2d");
   const style = getComputedStyle(document.body);
-  const use = (shade, alpha = 1) => Object.assign(pen, { fillStyle: style.getPropertyValue(`--${shade}`), globalAlpha: alpha });
+  const use = (shade, alpha = 1) =>
+    Object.assign(pen, { fillStyle: style.getPropertyValue(`--${shade}`), globalAlpha: alpha });
   pen.scale(devicePixelRatio, devicePixelRatio);
   Object.assign(pen, { font: `11px ${style.fontFamily}`, textBaseline: "middle", textAlign: "center" });
   use("page").fillRect(margin, 0, side, side);
 
   const size = Math.max(1.5, unit > 10 ? unit - 1 : unit);
-  for (const [label, prediction, count] of cells) {
+  // The largest last, since cells overlap where there are more classes than pixels.
+  for (const [label, prediction, count] of [...cells].reverse()) {
     const strength = 0.08 + 0.92 * Math.sqrt(count / totals[label]);
     const [x, y] = [margin + prediction * unit, label * unit];
     use(label === prediction ? "blue" : "orange", strength).fillRect(x, y, size, size);
-    if (unit >= 28) use(strength > 0.7 ? "card" : "ink").fillText(count < 1e4 ? count : brief(count), x + unit / 2, y + unit / 2, unit - 3);
+    if (unit >= 28)
+      use(strength > 0.7 ? "card" : "ink").fillText(
+        count < 1e4 ? count : brief(count),
+        x + unit / 2,
+        y + unit / 2,
+        unit - 3,
+      );
   }
   use("soft").textAlign = "right";
   for (const [i, label] of labelled ? labels.entries() : []) {
@@ -34,25 +42,53 @@ function drawMatrix(width, { names, totals, cells }) {
     pen.restore();
   }
   const counts = new Map(cells.map(([label, prediction, count]) => [label * classes + prediction, count]));
-  return fill(canvas, tip(({ offsetX, offsetY }) => {
-    const [label, prediction] = [Math.floor(offsetY / unit), Math.floor((offsetX - margin) / unit)];
-    if (!(label in names && prediction in names)) return "";
-    const count = counts.get(label * classes + prediction) ?? 0;
-    return `${names[label]}, taken for ${names[prediction]}\n${whole(count)} of ${whole(totals[label])}`;
-  }), []);
+  return fill(
+    canvas,
+    tip(({ offsetX, offsetY }) => {
+      const [label, prediction] = [Math.floor(offsetY / unit), Math.floor((offsetX - margin) / unit)];
+      if (!(label in names && prediction in names)) return "";
+      const count = counts.get(label * classes + prediction) ?? 0;
+      return `${names[label]}, taken for ${names[prediction]}\n${whole(count)} of ${whole(totals[label])}`;
+    }),
+    [],
+  );
 }
 
 function confusionCard({ confusion }) {
   if (!confusion) return null;
   const { names, totals, cells, step } = confusion;
-  const mistakes = cells.filter(([label, prediction]) => label !== prediction).sort((a, b) => b[2] - a[2]).slice(0, 12);
-  const row = ([label, prediction, count]) => [names[label], names[prediction], whole(count), percent(count / totals[label])];
+  const mistakes = cells
+    .filter(([label, prediction]) => label !== prediction)
+    .sort((a, b) => b[2] - a[2])
+    .slice(0, 12);
+  const row = ([label, prediction, count]) => [
+    names[label],
+    names[prediction],
+    whole(count),
+    percent(count / totals[label]),
+  ];
   const hidden = sum(totals) - sum(cells.map((cell) => cell[2]));
-  return card("confusion", "Confusion matrix",
-    legend([["right", "blue"], ["wrong", "orange"]],
+  return card(
+    "confusion",
+    "Confusion matrix",
+    legend(
+      [
+        ["right", "blue"],
+        ["wrong", "orange"],
+      ],
       `Rows are labels and columns predictions, at step ${whole(step)}.`,
-      hidden > 0 && ` The smallest cells, with ${countOf(hidden, "target")}, are left out.`),
-    html("div", { class: "matrix" },
+      hidden > 0 && ` The smallest cells, with ${countOf(hidden, "target")}, are left out.`,
+    ),
+    html(
+      "div",
+      { class: "matrix" },
       sized((width) => drawMatrix(width, confusion)),
-      mistakes.length > 0 && html("div", { class: "scroll" }, table(["Label", "Most often taken for", "Times", "Of the label"], mistakes.map(row)))));
+      mistakes.length > 0 &&
+        html(
+          "div",
+          { class: "scroll" },
+          table(["Label", "Most often taken for", "Times", "Of the label"], mistakes.map(row)),
+        ),
+    ),
+  );
 }

@@ -24,12 +24,16 @@ function logarithmicTicks(low, high) {
 function drawCurves(width, { title, series, lastStep, marked, isLogarithmic, format = precise, height = 230 }) {
   const [left, right, top, bottom] = [54, width - 14, 8, height - 22];
   const scale = isLogarithmic ? Math.log10 : (value) => value;
-  const scaled = series.flatMap((curve) => curve.values).map(scale);
+  // A band may leave the chart, but only at its rare spikes.
+  const typical = (values) => (values ? [[...values].sort((a, b) => a - b)[values.length >> 1]] : []);
+  const shown = series.flatMap(({ values, lows, highs }) => [...values, ...typical(lows), ...typical(highs)]);
+  const scaled = shown.map(scale).filter(Number.isFinite);
   let [low, high] = [Math.min(...scaled), Math.max(...scaled)];
   const margin = high - low > 1e-5 * Math.abs(high) ? (high - low) * 0.06 : Math.abs(high) * 0.1 || 1;
   [low, high] = [!isLogarithmic && low >= 0 ? Math.max(0, low - margin) : low - margin, high + margin];
   const x = (step) => left + ((right - left) * step) / lastStep;
-  const y = (value) => Math.min(bottom, Math.max(top, bottom - ((bottom - top) * (scale(value) - low)) / (high - low))) || bottom;
+  const y = (value) =>
+    Math.min(bottom, Math.max(top, bottom - ((bottom - top) * (scale(value) - low)) / (high - low))) || bottom;
   const points = (steps, values) => steps.map((step, i) => `${x(step).toFixed(1)},${y(values[i]).toFixed(1)}`);
 
   const rules = (isLogarithmic ? logarithmicTicks(low, high) : roundTicks(low, high, 5)).map((tick) => [
@@ -40,23 +44,48 @@ function drawCurves(width, { title, series, lastStep, marked, isLogarithmic, for
     svg("text", { x: x(step), y: height - 5, "text-anchor": "middle" }, brief(step)),
   );
   const curves = series.map(({ shade, steps, values, lows, highs }) => [
-    lows && svg("polygon", { points: [...points(steps, highs), ...points(steps, lows).reverse()].join(" "), fill: colour(shade), opacity: 0.16 }),
+    lows &&
+      svg("polygon", {
+        points: [...points(steps, highs), ...points(steps, lows).reverse()].join(" "),
+        fill: colour(shade),
+        opacity: 0.16,
+      }),
     svg("path", { d: "M" + points(steps, values).join("L"), stroke: colour(shade), "stroke-width": 1.6 }),
-    steps.length <= 40 && steps.map((step, i) => svg("circle", { cx: x(step), cy: y(values[i]), r: 2.8, fill: colour(shade) })),
+    steps.length <= 40 &&
+      steps.map((step, i) => svg("circle", { cx: x(step), cy: y(values[i]), r: 2.8, fill: colour(shade) })),
   ]);
   const best = marked && [
-    svg("line", { x1: x(marked), x2: x(marked), y1: top, y2: bottom, stroke: colour("soft"), "stroke-dasharray": "3 3" }),
-    svg("text", { x: x(marked) - 4, y: top + 9, "text-anchor": "end" }, "best"),
+    svg("line", {
+      x1: x(marked),
+      x2: x(marked),
+      y1: top,
+      y2: bottom,
+      stroke: colour("soft"),
+      "stroke-dasharray": "3 3",
+    }),
+    svg(
+      "text",
+      { y: top + 9, ...(2 * marked > lastStep ? { x: x(marked) - 4, "text-anchor": "end" } : { x: x(marked) + 4 }) },
+      "best",
+    ),
   ];
   const describe = (event) => {
-    const step = ((event.clientX - event.currentTarget.getBoundingClientRect().left - left) * lastStep) / (right - left);
+    const step =
+      ((event.clientX - event.currentTarget.getBoundingClientRect().left - left) * lastStep) / (right - left);
     const line = ({ name, steps, values }) => {
       const i = steps.reduce((near, at, j) => (Math.abs(at - step) < Math.abs(steps[near] - step) ? j : near), 0);
       return `${name} ${format(values[i])} at step ${whole(steps[i])}`;
     };
     return series.map(line).join("\n");
   };
-  return svg("svg", { width, height, role: "img", "aria-label": `${title} by step`, ...tip(describe) }, rules, steps, curves, best);
+  return svg(
+    "svg",
+    { width, height, role: "img", "aria-label": `${title} by step`, ...tip(describe) },
+    rules,
+    steps,
+    curves,
+    best,
+  );
 }
 
 function curveCard(id, settings) {
@@ -70,9 +99,16 @@ function curveCard(id, settings) {
   };
   const box = html("input", { type: "checkbox", onchange: toggle, ...(isLogarithmic && { checked: "" }) });
   const series = settings.series.filter((curve) => curve.values.length > 0);
-  return card(id, settings.title,
-    legend(series.map(({ name, shade }) => [name, shade]), mayBeLogarithmic && html("label", {}, box, "log scale")),
-    sized((width) => drawCurves(width, { ...settings, series, isLogarithmic })));
+  return card(
+    id,
+    settings.title,
+    legend(
+      series.map(({ name, shade }) => [name, shade]),
+      series.every((curve) => curve.values.length === 1) && settings.hint,
+      mayBeLogarithmic && html("label", {}, box, "log scale"),
+    ),
+    sized((width) => drawCurves(width, { ...settings, series, isLogarithmic })),
+  );
 }
 
 function curveCards(run) {
@@ -81,7 +117,11 @@ function curveCards(run) {
     const tests = run.tests.filter((test) => metric in test);
     return { name, shade, steps: tests.map((test) => test.step), values: tests.map((test) => test[metric]) };
   };
-  const shared = { lastStep: Math.max(run.step, 1), marked: run.best?.step };
+  const shared = {
+    lastStep: Math.max(run.step, 1),
+    marked: run.best?.step,
+    hint: !run.best && "For a curve, give the job evaluate { every_epochs: 1 }.",
+  };
   const metrics = Object.keys(run.tests.at(-1) ?? {}).filter((name) => !["step", "loss"].includes(name));
   const shades = ["orange", "green", "purple", "blue", "grey"];
   const accuracies = metrics.filter(isShare).map((metric, i) => tested(metric, shades[i % shades.length]));
@@ -89,13 +129,41 @@ function curveCards(run) {
   const loss = { ...training("loss", "blue"), lows: run.train.lowest_loss, highs: run.train.highest_loss };
   const small = { lastStep: shared.lastStep, height: 150 };
   return [
-    html("div", { class: "pair" },
-      curveCard("loss", { ...shared, title: "Loss", series: [loss, tested("loss", "orange", "test")], mayBeLogarithmic: true }),
-      curveCard("accuracy", { ...shared, title: "Test accuracy", series: accuracies, format: (share) => `${precise(100 * share)}%` }),
-      others.map((metric) => curveCard(metric, { ...shared, title: `Test ${spoken(metric)}`, series: [tested(metric, "orange")], mayBeLogarithmic: true }))),
-    html("div", { class: "pair" },
+    html(
+      "div",
+      { class: "pair" },
+      curveCard("loss", {
+        ...shared,
+        title: "Loss",
+        series: [loss, tested("loss", "orange", "test")],
+        mayBeLogarithmic: true,
+      }),
+      curveCard("accuracy", {
+        ...shared,
+        title: "Test accuracy",
+        series: accuracies,
+        format: (share) => `${precise(100 * share)}%`,
+      }),
+      others.map((metric) =>
+        curveCard(metric, {
+          ...shared,
+          title: `Test ${spoken(metric)}`,
+          series: [tested(metric, "orange")],
+          mayBeLogarithmic: true,
+        }),
+      ),
+    ),
+    html(
+      "div",
+      { class: "pair" },
       curveCard("rate", { ...small, title: "Learning rate", series: [training("learning_rate", "purple")] }),
-      curveCard("pace", { ...small, title: "Milliseconds a step", series: [training("step_ms", "green")], mayBeLogarithmic: true })),
+      curveCard("pace", {
+        ...small,
+        title: "Milliseconds a step",
+        series: [training("step_ms", "green")],
+        mayBeLogarithmic: true,
+      }),
+    ),
   ];
 }
 

@@ -7,30 +7,66 @@ let unreachable = false;
 const figure = (metric, value) => (isShare(metric) ? percent(value, 2) : precise(value));
 
 function summary(run, job) {
-  const tile = (title, value, note) => html("div", { class: "tile" }, html("p", {}, title), html("b", {}, value), html("p", {}, note));
+  const tile = (title, value, note) =>
+    html("div", { class: "tile" }, html("p", {}, title), html("b", {}, value), html("p", {}, note));
   const test = run.tests.at(-1);
   const metric = ["perplexity", "accuracy", "mean_absolute_error", "loss"].find((name) => test && name in test);
-  const roles = ["worker", "server"].map((role) => [run.nodes.filter(({ name }) => name.startsWith(role)).length, role]);
+  const roles = ["worker", "server"].map((role) => [
+    run.nodes.filter(({ name }) => name.startsWith(role)).length,
+    role,
+  ]);
   const facts = [
     countOf(run.parameters, "parameter"),
     countOf(run.train_samples, "training sample"),
     `batches of ${whole(run.batch_size)}`,
-    roles.filter(([count]) => count > 0).map((role) => countOf(...role)).join(" and "),
+    roles
+      .filter(([count]) => count > 0)
+      .map((role) => countOf(...role))
+      .join(" and "),
     `as of ${new Date(1000 * run.updated).toLocaleString()}`,
   ];
   return [
-    html("header", {}, html("h1", {}, run.name), state(job && job.state !== "done" ? job.state : run.state), html("p", {}, facts.join(" · "))),
-    html("div", { class: "tiles" },
-      tile("Step", whole(run.step), `of ${whole(run.steps)}, epoch ${precise((run.step * run.samples_per_step) / run.train_samples)}`),
+    html(
+      "header",
+      {},
+      html("h1", {}, run.name),
+      state(job && job.state !== "done" ? job.state : run.state),
+      html("p", {}, facts.join(" · ")),
+    ),
+    html(
+      "div",
+      { class: "tiles" },
+      tile(
+        "Step",
+        whole(run.step),
+        `of ${whole(run.steps)}, epoch ${precise((run.step * run.samples_per_step) / run.train_samples)}`,
+      ),
       run.step > 0 && tile("Training loss", precise(run.loss), "over the latest steps"),
       test && tile(`Test ${spoken(metric)}`, figure(metric, test[metric]), `on ${countOf(run.test_samples, "sample")}`),
-      run.best && tile(`Best ${spoken(run.best.metric)}`, figure(run.best.metric, run.best.value), `at step ${whole(run.best.step)}`),
-      run.step_seconds > 0 && tile("Samples a second", brief(run.samples_per_step / run.step_seconds), `${duration(run.step_seconds)} a step`)),
+      run.best &&
+        tile(
+          `Best ${spoken(run.best.metric)}`,
+          figure(run.best.metric, run.best.value),
+          `at step ${whole(run.best.step)}`,
+        ),
+      run.step_seconds > 0 &&
+        tile(
+          "Samples a second",
+          brief(run.samples_per_step / run.step_seconds),
+          `${duration(run.step_seconds)} a step`,
+        ),
+    ),
   ];
 }
 
 function clusterCards({ jobs, nodes }, chosen) {
-  const remark = (job) => job.error ?? (job.waiting_for ? `waiting for ${job.waiting_for}` : job.test?.accuracy === undefined ? "" : `accuracy ${percent(job.test.accuracy, 2)}`);
+  const remark = (job) =>
+    job.error ??
+    (job.waiting_for
+      ? `waiting for ${job.waiting_for}`
+      : job.test?.accuracy === undefined
+        ? ""
+        : `accuracy ${percent(job.test.accuracy, 2)}`);
   const jobRow = (job) => [
     String(job.id),
     html("a", { href: `?job=${job.id}` }, job.name || "unnamed"),
@@ -38,14 +74,38 @@ function clusterCards({ jobs, nodes }, chosen) {
     job.steps > 0 ? `${whole(job.step)} / ${whole(job.steps)}` : "",
     remark(job),
   ];
-  const nodeRow = (node) => [`${node.role} ${node.rank ?? ""}`, node.host, node.address, String(node.cores), bytes(node.memory), node.busy ? "busy" : "idle"];
-  const list = (headings, rows, empty, marked) => (rows.length > 0 ? html("div", { class: "scroll short" }, table(headings, rows, marked)) : html("p", {}, empty));
+  const nodeRow = (node) => [
+    `${node.role} ${node.rank ?? ""}`,
+    node.host,
+    node.address,
+    String(node.cores),
+    bytes(node.memory),
+    node.busy ? "busy" : "idle",
+  ];
+  const list = (headings, rows, empty, marked) =>
+    rows.length > 0 ? html("div", { class: "scroll short" }, table(headings, rows, marked)) : html("p", {}, empty);
   const newestFirst = [...jobs].reverse();
   return [
     html("header", {}, html("h1", {}, html("a", { href: "./" }, "Weft")), unreachable && state("unreachable")),
-    html("div", { class: "pair" },
-      card("jobs", "Jobs", list(["Id", "Name", "State", "Step", ""], newestFirst.map(jobRow), "No jobs have been submitted.", newestFirst.indexOf(chosen))),
-      card("members", "Nodes", list(["Node", "Host", "Address", "Cores", "Memory", "State"], nodes.map(nodeRow), "No nodes have joined."))),
+    html(
+      "div",
+      { class: "pair" },
+      card(
+        "jobs",
+        "Jobs",
+        list(
+          ["Id", "Name", "State", "Step", ""],
+          newestFirst.map(jobRow),
+          "No jobs have been submitted.",
+          newestFirst.indexOf(chosen),
+        ),
+      ),
+      card(
+        "members",
+        "Nodes",
+        list(["Node", "Host", "Address", "Cores", "Memory", "State"], nodes.map(nodeRow), "No nodes have joined."),
+      ),
+    ),
   ];
 }
 
