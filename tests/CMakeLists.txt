@@ -19,6 +19,11 @@ add_test(NAME Faults.LeaveTheAnswerAlone COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fau
 set_tests_properties(TwoHosts.TrainAsOneDoes Compose.TrainsAsOneHostDoes Faults.LeaveTheAnswerAlone
   PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 
+foreach(reader IN ITEMS browser docs http onnx tensorboard)
+  add_test(NAME Readers.${reader} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/readers/run.sh $<TARGET_FILE:weft> test_${reader})
+  set_tests_properties(Readers.${reader} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
+
 # Built by scripts/harden.sh.
 add_executable(weft_fuzz EXCLUDE_FROM_ALL fuzz/main.cc)
 target_link_libraries(weft_fuzz PRIVATE weft_cli)
