@@ -83,6 +83,11 @@ std::string describe_classes(const plan::DataShape& shape) {
                      names.size() > kMostNamed ? " and more" : "");
 }
 
+// Codes and counts such as "3+" mix numbers with much text. A little text among numbers is a mistake, to be reported.
+bool holds_numbers(const csv::Impression& seen) {
+  return seen.is_numeric() && (seen.numbers * 20 >= (seen.cells - seen.missing) * 19 || !seen.whole);
+}
+
 class TableDraft {
  public:
   explicit TableDraft(const Subject& subject) : subject_(subject), dialect_(subject.options.dialect), file_(open()) {
@@ -93,7 +98,7 @@ class TableDraft {
   Draft write() && {
     constexpr int64_t kMostNumberedClasses = 10;
     const csv::Impression& label = seen_[label_];
-    const bool classifies = !label.is_numeric() || (label.whole && label.distinct <= kMostNumberedClasses);
+    const bool classifies = !holds_numbers(label) || (label.whole && label.distinct <= kMostNumberedClasses);
     const std::string name = in_quotes(file_.columns()[label_]);
     if (const auto doubt = csv::doubt_about(label); doubt && classifies)
       throw InputError("the column {} {}, so it cannot be predicted; name another with --label", name, *doubt);
@@ -105,23 +110,26 @@ class TableDraft {
     if (!dialect_.header) settings_.emplace_back("header: false  # the first row is data, so the columns are numbered");
     const std::string inputs = choose_inputs();
 
+    const bool is_small = file_.rows() < 5000;
     const char* loss = classifies ? "softmax_loss" : "mse_loss";
-    Draft draft{.data = data_text("csv", settings_, file_.rows() < 5000 ? 0.15 : 0.1)};
+    Draft draft{.data = data_text("csv", settings_, is_small ? 0.15 : 0.1)};
     const plan::DataShape shape = subject_.shape_of(draft, loss);
     draft.purpose = fmt::format("From {}, predicts {}, {}", count_of(file_.rows(), "row"), name,
                                 classifies ? "which has " + describe_classes(shape) : "a number");
-    const int64_t batch = shape.train_samples() < 5000 ? 32 : shape.train_samples() < 200'000 ? 128 : 512;
+    const int64_t batch = is_small ? 32 : file_.rows() < 200'000 ? 128 : 512;
     draft.course = course_text(batch, epochs_for(8000, shape, batch, {3, 100}));
-    draft.net = inputs + fmt::format(R"(  layer {{ name: "hidden1" dense {{ units: 128 }} }}
+    draft.net =
+        inputs + fmt::format(R"(  layer {{ name: "hidden1" dense {{ units: 128 }} }}
   layer {{ relu {{}} }}
-  layer {{ dropout {{ rate: 0.1 }} }}  # raise it if the held-out loss climbs while the training loss falls
+  {}layer {{ dropout {{ rate: 0.1 }} }}  # helps if the held-out loss climbs while the training loss falls
   layer {{ name: "hidden2" dense {{ units: 128 }} }}
   layer {{ relu {{}} }}
   layer {{ name: "out" dense {{ units: {} }} }}
   layer {{ {} {{}} }}
 )",
-                                     classifies ? shape.class_names_size() : 1, loss);
-    draft.updater = "learning_rate: 0.002 schedule { cosine {} } adamw { weight_decay: 0.05 }";
+                             is_small || classifies ? "" : "# ", classifies ? shape.class_names_size() : 1, loss);
+    draft.updater = fmt::format("learning_rate: {} schedule {{ cosine {{}} }} adamw {{ weight_decay: 0.05 }}",
+                                is_small ? 0.001 : 0.002);
     return draft;
   }
 
@@ -147,7 +155,11 @@ class TableDraft {
     const csv::Impression& seen = seen_[column];
     const std::string name = absl::AsciiStrToLower(file_.columns()[column]);
     if (seen.missing == seen.cells) return "is empty";
-    if (!seen.is_numeric()) return csv::doubt_about(seen);
+    constexpr int64_t kManyValues = 100;
+    if (!holds_numbers(seen)) {
+      const bool seldom_repeats = seen.distinct > kManyValues && 2 * seen.distinct > seen.cells - seen.missing;
+      return seldom_repeats && !seen.is_dates() ? "holds text that seldom repeats" : csv::doubt_about(seen);
+    }
     const bool is_called_id =
         name == "id" || name.ends_with("_id") || name.ends_with(" id") || file_.columns()[column].ends_with("Id");
     if (seen.whole && seen.distinct == seen.cells && (is_called_id || (column == 0 && seen.rising)))
@@ -170,24 +182,27 @@ class TableDraft {
   // Returns the layers that prepare them.
   std::string choose_inputs() {
     constexpr int64_t kMostOneHot = 100;
-    std::vector<std::string> numeric, categorical, left_out;
+    std::vector<std::string> numeric, categorical, exceptions;
     bool embeds = false;
     for (int column = 0; column < std::ssize(seen_); ++column) {
       const std::string& name = file_.columns()[column];
       if (column == label_ || name.empty()) continue;
       if (const auto objection = objection_to(column)) {
-        left_out.push_back(fmt::format("ignore: {}  # {}", in_quotes(name), *objection));
+        exceptions.push_back(fmt::format("ignore: {}  # {}", in_quotes(name), *objection));
         continue;
       }
-      (seen_[column].is_numeric() ? numeric : categorical).push_back(name);
-      embeds = embeds || (!seen_[column].is_numeric() && seen_[column].distinct > kMostOneHot);
+      const bool is_numeric = holds_numbers(seen_[column]);
+      (is_numeric ? numeric : categorical).push_back(name);
+      if (!is_numeric && seen_[column].is_numeric())
+        exceptions.push_back(fmt::format("categories: {}  # mixes numbers and text", in_quotes(name)));
+      embeds = embeds || (!is_numeric && seen_[column].distinct > kMostOneHot);
     }
     if (has_gaps(numeric, categorical))
       settings_.emplace_back(
           "missing: FILL  # some cells have no value: a number gets the mean, and a row without a label is left out");
     if (!embeds) {
       settings_.emplace_back("# Every other column is an input: numbers are standardised, and text is one-hot.");
-      settings_.insert(settings_.end(), left_out.begin(), left_out.end());
+      settings_.insert(settings_.end(), exceptions.begin(), exceptions.end());
       return "";
     }
     settings_.emplace_back("# Columns that are in no input are not used.");
@@ -203,17 +218,17 @@ class TableDraft {
   }
 
   // In the whole file, since one gap is enough to stop the training.
-  bool has_gaps(std::vector<std::string> marked, const std::vector<std::string>& text) const {
-    marked.push_back(file_.columns()[label_]);
-    std::vector<std::pair<int, bool>> columns;
-    for (const std::string& name : marked) columns.emplace_back(file_.find(name), true);
-    for (const std::string& name : text) columns.emplace_back(file_.find(name), false);
+  bool has_gaps(const std::vector<std::string>& numeric, const std::vector<std::string>& text) const {
+    using Test = bool (*)(std::string_view);
+    std::vector<std::pair<int, Test>> tests{
+        {label_, holds_numbers(seen_[label_]) ? csv::is_missing_number : csv::is_missing}};
+    for (const std::string& name : numeric) tests.emplace_back(file_.find(name), csv::is_missing_number);
+    for (const std::string& name : text)
+      tests.emplace_back(file_.find(name), [](std::string_view cell) { return cell.empty(); });
     csv::Cells cells;
     for (std::string_view rest = file_.from(0); !rest.empty();) {
       file_.take(rest, cells);
-      for (const auto& [column, has_marks] : columns) {
-        if (cells[column].empty() || (has_marks && csv::is_missing(cells[column]))) return true;
-      }
+      if (std::ranges::any_of(tests, [&](const auto& test) { return test.second(cells[test.first]); })) return true;
     }
     return false;
   }

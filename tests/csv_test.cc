@@ -101,6 +101,12 @@ TEST_F(Csv, AFileGivesTheSameHoweverItWasSaved) {
   }
 }
 
+TEST_F(Csv, ARowOfDataIsNotTakenForTheHeader) {
+  EXPECT_EQ(read("p,q,y\nn,n,n\ny,y,y\n").train.samples(), 2);
+  refuses("x,kind\n1,n\n2,y\n3,n\n", "", R"(has no column "y", but "x", "kind")");
+  refuses("x,y\n-,a\n-,b\nNone,a\n2.5,b\n", "", R"(row 2, column "x": "-" marks a missing value)");
+}
+
 TEST_F(Csv, QuotesHoldDelimitersQuotesAndLineEnds) {
   const JobData data = read("x,y\n1,\"a,\"\"b\"\"\nc\"\n2,5\" pipe\n");
   EXPECT_THAT(data.shape.class_names(), ElementsAre("5\" pipe", "a,\"b\"\nc"));
@@ -125,7 +131,7 @@ TEST_F(Csv, WhatIsAmbiguousOrWrongIsRefusedByRowAndColumn) {
   refuses("x,y\n2024-01-31,a\n2024-01-31,b\n", "", R"(the column "x" holds dates; add ignore: "x")");
   refuses("x,y\n", "", "has no rows of data");
   refuses("1.5,4,a\n2,3,b\n", "", "if it has no header, set header: false");
-  refuses(kClean, R"(ignore: "citty")", R"(job:1:47:  )");
+  refuses(kClean, R"(ignore: "citty")", R"(job:1:47: )");
   refuses(kClean, R"(ignore: "citty")", R"(did you mean "city"?)");
   refuses(kClean, R"(columns: ["size", "y"])", "would give the answer away");
   EXPECT_EQ(read("x,y\n1,a\n2,A\n", "match_case: true").shape.class_names_size(), 2);
@@ -191,6 +197,7 @@ TEST_F(Csv, WindowsStayInsideTheirSeriesAndAreHeldOutFromItsEnd) {
   const JobData labelled = read("x,y\n1,4\n2,5\n3,6\n", "window { length: 2 horizon: 0 } standardize: false");
   EXPECT_THAT(all_of(labelled.train, 0), ElementsAre(1, 2, 2, 3));
   EXPECT_THAT(all_of(labelled.train, 1), ElementsAre(5, 6));
+  EXPECT_EQ(read("d,y\n2024/9/30,1\n2024/10/1,2\n", R"(ignore: "d" window { length: 1 })").train.samples(), 1);
   refuses("y\n1\n2\n", "window { length: 2 }", "a window needs 3 rows, but the longest series has 2");
   refuses("d,y\n2024-02-01,1\n2024-01-01,2\n", R"(ignore: "d" window { length: 1 })",
           "windows need the oldest row first");

@@ -116,6 +116,20 @@ TEST_F(Using, ATableGoesFromInitToClassesWithoutItsTrainingData) {
   refuses({"generate", out}, "text source");
 }
 
+TEST_F(Using, InitCopesWithAnUntidyTable) {
+  std::string rows;
+  for (int row = 0; row < 600; ++row)
+    rows +=
+        fmt::format("Name {};{};p{};{};{},5\n", row, row % 3 == 0 ? "3+" : "1", row % 150, row == 555 ? "" : "7", row);
+  const std::string written = run({"init", scratch.write("t.csv", "Export\n\nwho;rooms;place;age;cost\n" + rows)});
+  for (const char* line :
+       {R"(label: "cost")", "missing: FILL", R"(columns: ["rooms", "place"] categorical)", "mse_loss"})
+    EXPECT_THAT(written, HasSubstr(line));
+  run({"plan", scratch.write("elsewhere/job.pbtxt", written)});
+  EXPECT_THAT(run({"init", scratch.write("t.csv", "5.1,3.5,a\n4.9,3,b\n4.7,3.2,a\n4.6,3.1,b\n")}),
+              HasSubstr("header: false"));
+}
+
 TEST_F(Using, NamedInputsTrainAlikeOnAnyClusterAndPredictInTheLabelsUnits) {
   write_table("t.csv", 200, 1);
   scratch.write("job.pbtxt", R"(batch_size: 16 steps: 300 updater { learning_rate: 0.05 sgd {} }

@@ -2,6 +2,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
@@ -172,6 +173,8 @@ std::optional<double> parse_number(std::string_view cell, char decimal) {
 }
 
 bool is_missing(std::string_view cell) {
+  if (cell.size() > 4) return false;
+
   return std::ranges::any_of(std::array{"", "NA", "N/A", "#N/A", "NaN", "null", "?"},
                              [&](const char* mark) { return absl::EqualsIgnoreCase(cell, mark); });
 }
@@ -192,6 +195,16 @@ bool is_date(std::string_view cell) {
   };
   return (is_year(parts[0]) && is_day_and_month(1)) ||
          (is_day_and_month(0) && (is_year(parts[2]) || (is_day(parts[2]) && absl::StrContains(cell, '/'))));
+}
+
+std::optional<std::array<int, 3>> year_first_date(std::string_view cell) {
+  const std::vector<std::string_view> parts = absl::StrSplit(cell, absl::ByAnyChar("-/T "));
+  std::array<int, 3> date{};
+  if (!is_date(cell) || parts.size() < date.size() || parts[0].size() != 4) return std::nullopt;
+  for (size_t at = 0; at < date.size(); ++at) {
+    if (!absl::SimpleAtoi(parts[at], &date[at])) return std::nullopt;
+  }
+  return date;
 }
 
 }  // namespace weft::csv

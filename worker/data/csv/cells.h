@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -37,6 +38,10 @@ bool parse_plain_number(std::string_view cell, char decimal, double& value);
 
 // Empty, or a mark such as NA.
 bool is_missing(std::string_view cell);
+// With the marks that among text would be values.
+inline bool is_missing_number(std::string_view cell) { return is_missing(cell) || cell == "-" || cell == "None"; }
 bool is_date(std::string_view cell);
+// The year, the month and the day of a date that is written in that order.
+std::optional<std::array<int, 3>> year_first_date(std::string_view cell);
 
 }  // namespace weft::csv

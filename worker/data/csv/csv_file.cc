@@ -63,7 +63,7 @@ struct Reading {
 Reading read_top(std::string_view text, char delimiter, const std::set<std::string>& expected) {
   Reading best{delimiter};
   // A title has fewer cells than a header, whose first may be empty.
-  std::pair<int64_t, int64_t> best_fit{-1, 0};
+  std::pair<int64_t, int64_t> best_fit{-1, -1};
   std::map<size_t, int64_t> widths;
   Cells cells;
   for (size_t row = 0; row < kRowsToFindHeader; ++row) {
@@ -71,13 +71,19 @@ Reading read_top(std::string_view text, char delimiter, const std::set<std::stri
     const std::string_view start = text;
     if (text.empty() || take_row(text, delimiter, cells) != RowFault::kNone) break;
     ++widths[cells.size()];
-    const auto is_expected = [&](std::string_view cell) {
-      return expected.contains(normal_form(text_of(cell)).value_or(""));
-    };
-    const auto named = static_cast<int64_t>(cells.size() - 1) - std::count(cells.begin() + 1, cells.end(), "");
-    const std::pair<int64_t, int64_t> fit{expected.empty() ? 0 : std::ranges::count_if(cells, is_expected), named};
-    // A row that is only a little fuller than an earlier one is data under a header with a gap, or a faulty row.
-    if (fit.first < best_fit.first || (fit.first == best_fit.first && 2 * best_fit.second >= fit.second)) continue;
+    std::set<std::string> found;
+    for (const std::string_view cell : expected.empty() ? Cells() : cells) {
+      if (const std::string name = normal_form(text_of(cell)).value_or(""); expected.contains(name)) found.insert(name);
+    }
+    const std::pair<int64_t, int64_t> fit{found.size(),
+                                          std::ssize(cells) - 1 - std::count(cells.begin() + 1, cells.end(), "")};
+    // A row that is only a little fuller than an earlier one is data, under a header with a gap; and so is one with
+    // numbers, even if it holds an expected name.
+    const bool is_much_fuller = fit.second > 2 * best_fit.second;
+    const auto is_number = [](std::string_view cell) { return parse_number(cell, '.').has_value(); };
+    if (is_much_fuller ? fit.first < best_fit.first
+                       : fit.first <= best_fit.first || std::ranges::any_of(cells, is_number))
+      continue;
     best_fit = fit;
     best = {delimiter, cells, start, text, {fit.first, 0}};
   }
@@ -102,7 +108,7 @@ CsvFile::CsvFile(const std::filesystem::path& path, const Dialect& dialect, cons
 void CsvFile::find_header(const Dialect& dialect, const std::vector<std::string>& expected) {
   std::string_view text = without_byte_order_mark(bytes_.text());
   // Commas come last, since they may also be decimal marks.
-  std::string delimiters = dialect.delimiter.empty() ? "\t;|," : dialect.delimiter;
+  std::string delimiters = dialect.delimiter.empty() ? "|;\t," : dialect.delimiter;
   if (constexpr std::string_view kExcelHint = "sep="; text.starts_with(kExcelHint) && text.find_first_of("\r\n") == 5) {
     delimiters = text[kExcelHint.size()];
     text.remove_prefix(kExcelHint.size() + 1);
@@ -123,6 +129,8 @@ void CsvFile::find_header(const Dialect& dialect, const std::vector<std::string>
   if (best.header.size() > kMostColumns) throw InputError("{} has more than {} columns", name_, kMostColumns);
   for (const std::string_view cell : best.header)
     columns_.push_back(dialect.header ? text_of(cell) : std::to_string(columns_.size() + 1));
+  for (int place = 0; place < std::ssize(columns_); ++place)
+    places_[normal_form(columns_[place]).value_or(columns_[place])].push_back(place);
   body_ = dialect.header ? best.after_header : text;
 }
 
@@ -173,16 +181,13 @@ bool CsvFile::header_looks_like_data() const {
 }
 
 int CsvFile::find(const std::string& column) const {
-  const auto only = [&](const auto& is_it) -> std::optional<int> {
-    const auto found = std::ranges::find_if(columns_, is_it);
-    if (found == columns_.end() || column.empty()) return std::nullopt;
-    if (std::any_of(found + 1, columns_.end(), is_it))
-      throw InputError("{} has two columns named {:?}; rename one", name_, column);
-    return found - columns_.begin();
-  };
-  if (const auto exact = only([&](const std::string& name) { return name == column; })) return *exact;
   const std::string wanted = normal_form(absl::StripAsciiWhitespace(column)).value_or(column);
-  if (const auto alike = only([&](const std::string& name) { return normal_form(name) == wanted; })) return *alike;
+  if (const auto alike = places_.find(wanted); alike != places_.end() && !wanted.empty()) {
+    std::vector<int> places = alike->second;
+    if (places.size() > 1) std::erase_if(places, [&](int place) { return columns_[place] != column; });
+    if (places.size() != 1) throw InputError("{} has two columns named {:?}; rename one", name_, column);
+    return places.front();
+  }
   constexpr size_t kMostListed = 12;
   const bool is_utf8 = std::ranges::all_of(columns_, [](const auto& name) { return normal_form(name).has_value(); });
   throw InputError("{} has no column {:?}, but {}{}{}", name_, column,
@@ -234,6 +239,7 @@ Impression CsvFile::impression_of(int column) const {
   Impression seen{.cells = std::ssize(sample_)};
   std::unordered_set<std::string_view> distinct;
   double last = -INFINITY;
+  int64_t missing_numbers = 0;
   for (const Cells& cells : sample_) {
     const std::string_view cell = cells[column];
     distinct.insert(cell);
@@ -241,6 +247,7 @@ Impression CsvFile::impression_of(int column) const {
     if (!number) number = parse_number(cell, decimal_ == ',' ? '.' : ',');
     if (!number) {
       seen.missing += is_missing(cell) ? 1 : 0;
+      missing_numbers += is_missing_number(cell) ? 1 : 0;
       seen.dates += is_date(cell) ? 1 : 0;
       continue;
     }
@@ -249,6 +256,7 @@ Impression CsvFile::impression_of(int column) const {
     seen.rising = seen.rising && *number > std::exchange(last, *number);
     seen.from_0_to_1 = seen.from_0_to_1 && *number >= 0 && *number <= 1;
   }
+  if (seen.numbers > 0) seen.missing = missing_numbers;
   seen.distinct = std::ssize(distinct);
   return seen;
 }
@@ -272,7 +280,7 @@ double CsvFile::number(const Cells& cells, int column) const {
   const std::string_view cell = cells[column];
   // With no mark settled, none is taken here.
   if (double value = 0; parse_plain_number(cell, decimal_ != 0 ? decimal_ : '\n', value)) return value;
-  if (is_missing(cell) || cell == "-" || cell == "None") return NAN;
+  if (is_missing_number(cell)) return NAN;
   const std::optional<double> with_point = parse_number(cell, '.');
   const std::optional<double> with_comma = parse_number(cell, ',');
   if (decimal_ == 0 && with_point && with_comma && with_point != with_comma) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "common/storage/file.h"
 #include "common/tensor/shape.h"
 #include "worker/data/csv/cells.h"
@@ -67,6 +69,8 @@ class CsvFile {
   Bytes bytes_;
   char delimiter_ = ',', decimal_ = 0;
   std::vector<std::string> columns_;
+  // By the normal form of their names.
+  std::map<std::string, std::vector<int>> places_;
   // From the first row after the header.
   std::string_view body_;
   int64_t rows_ = 0;

@@ -171,8 +171,10 @@ class TableSource {
     const Cells first = file.cells_of(sheet_->timeline.row_at(series.begin));
     const Cells last = file.cells_of(sheet_->timeline.row_at(series.end - 1));
     for (int column = 0; column < std::ssize(file.columns()); ++column) {
-      if (!is_date(first[column]) || !is_date(last[column]) || first[column].find_first_of("-/") != 4) continue;
-      if (first[column] <= last[column]) return;
+      const auto earlier = year_first_date(first[column]);
+      const auto later = year_first_date(last[column]);
+      if (!earlier || !later) continue;
+      if (*earlier <= *later) return;
       file.refuse(last[column], column,
                   fmt::format("{} comes after {}, but windows need the oldest row first", last[column], first[column]));
     }
