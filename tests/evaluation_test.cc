@@ -91,12 +91,13 @@ TEST_F(Evaluation, LeavesTheTrainingAloneAndMeasuresWhatARunEndingThereWould) {
 }
 
 TEST_F(Evaluation, KeepsTheWeightsOfTheFirstBestStep) {
-  for (const auto& [metric, sign] : {std::pair("loss", 1), {"accuracy", -1}}) {
+  for (const std::string metric : {"loss", "accuracy"}) {
     fs::remove_all(out);
     const Trained run = train({fmt::format("evaluate {{ every_steps: 2 metric: {:?} }}", metric)}, out);
-    const int step = std::ranges::min(tests_of(run), {}, [&](const nlohmann::json& test) {
-                       return sign * test.at(metric).get<double>();
-                     }).at("step");
+    const auto badness = [&](const nlohmann::json& test) {
+      return (metric == "loss" ? 1 : -1) * test.at(metric).get<double>();
+    };
+    const int step = std::ranges::min(tests_of(run), {}, badness).at("step");
     ASSERT_GT(step, 2);
     ASSERT_LT(step, 60);
     EXPECT_EQ(best_step(out), step);
@@ -172,6 +173,18 @@ TEST_F(Evaluation, GoingBackToACheckpointBringsBackTheWeightsThatWereBestThen) {
   }
   best.go_back_to({});
   EXPECT_TRUE(fs::is_empty(out));
+}
+
+TEST_F(Evaluation, BestWeightsFromStepsThatAreLostDoNotOutliveThem) {
+  const std::string doomed = R"(evaluate { every_steps: 2 } checkpoint { every_steps: 15 }
+      updater { schedule { table { steps: 24 rates: 3e38 } } })";
+  EXPECT_THROW(train({doomed}, out), RunError);
+  ASSERT_GT(best_step(out), 16);
+  train({doomed, "steps: 16"}, out);
+  train({doomed, "steps: 16"}, scratch / "unbroken");
+  ASSERT_LT(best_step(out), 15);
+  EXPECT_EQ(read_file(out + "/best.safetensors"), read_file(scratch / "unbroken/best.safetensors"));
+  EXPECT_FALSE(fs::exists(out + "/checkpoints/best"));
 }
 
 TEST_F(Evaluation, ARunThatStoppedEarlyIsDoneUntilItIsGivenMorePatience) {

@@ -163,8 +163,9 @@ std::vector<fs::path> OnnxModel::save(const fs::path& path, bool weights_apart) 
   for (const auto& [tensor, stretches] : weights_ | std::views::values) {
     // Shape inference reads small constants, and cannot if they lie apart.
     if (!data || byte_count(*tensor) < kPageBytes) {
-      tensor->mutable_raw_data()->reserve(byte_count(*tensor));
-      read_in_blocks(stretches, [&](std::string_view block) { tensor->mutable_raw_data()->append(block); });
+      std::string& inside = *tensor->mutable_raw_data();
+      inside.reserve(byte_count(*tensor));
+      read_in_blocks(stretches, [&](std::string_view block) { inside.append(block); });
       continue;
     }
     data->truncate(offset = round_up(offset, kPageBytes));

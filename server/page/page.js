@@ -118,6 +118,7 @@ function render() {
   main.replaceChildren();
   fill(main, {}, [
     cluster && clusterCards(cluster, job),
+    job?.error && html("p", { class: "error" }, `Job ${job.id}: ${job.error}`),
     job && !run && html("p", {}, `Job ${job.id} has no report${job.state === "queued" ? " yet" : ""}.`),
     run && [summary(run, job), curveCards(run), confusionCard(run), planCard(run), timeCard(run)],
   ]);

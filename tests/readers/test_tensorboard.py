@@ -1,6 +1,7 @@
 """Event files, as TensorBoard's own readers see them."""
 
 import json
+import re
 
 import numpy as np
 from support import Case
@@ -54,13 +55,17 @@ class EventFiles(Case):
     def test_a_job_that_loses_a_worker_is_fetched_with_each_step_once(self):
         self.start_coordinator("--http", "off")
         workers = self.start_nodes("worker", "worker")
-        settings = "steps: 5000 evaluate { every_steps: 100 } checkpoint { every_steps: 150 }"
+        settings = "steps: 1000000000 evaluate { every_steps: 100 } checkpoint { every_steps: 150 }"
         self.weft("submit", "job.pbtxt", "--set", settings)
-        self.eventually(lambda: json.loads(self.weft("status", 1, "--json"))["step"] > 200)
+        step = lambda: json.loads(self.weft("status", 1, "--json"))["step"]
+        self.eventually(lambda: step() > 500)
         workers[1].kill()
-        self.assertIn("recovering", self.weft("logs", 1, "--follow"))
-        self.weft("fetch", 1, "--out", "run")
-        self.assertEqual([line["step"] for line in self.metrics("run", "test")], list(range(100, 5001, 100)))
+        origin = int(self.eventually(lambda: re.search(r"from step (\d+)", self.weft("logs", 1)))[1])
+        self.eventually(lambda: step() > origin + 500)
+        self.weft("cancel", 1)
+        self.weft("fetch", 1, "--out", "run", status=1)
+        tested = [line["step"] for line in self.metrics("run", "test")]
+        self.assertEqual(tested, list(range(100, max(tested[-1], origin) + 1, 100)))
         self.expect_metrics("run", self.watch("run"))
         best = min(self.metrics("run", "test"), key=lambda line: line["loss"])
         self.assertEqual(json.loads(self.weft("status", 1, "--json"))["best"]["step"], best["step"])
