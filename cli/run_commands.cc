@@ -83,7 +83,9 @@ Dataset read_other(const SavedRun& run, const proto::Source& source, Purpose pur
                    const std::vector<std::string>& keep = {}) {
   plan::DataShape learned = run.data;
   const FindFile find = [&](const std::string& name) { return root / name; };
-  return read_source({run.file.job(), source, purpose, find, learned, usable_memory(), keep});
+  Dataset data = read_source({run.file.job(), source, purpose, find, learned, usable_memory(), keep});
+  for (const std::string& note : data.notes) std::fputs(fmt::format("Note: {}\n", note).c_str(), stderr);
+  return data;
 }
 
 Dataset read_own_test(const SavedRun& run, const EvalOptions& options) {
@@ -193,8 +195,8 @@ std::string evaluate(const SavedRun& run, const EvalOptions& options, std::uniqu
 void predict(const SavedRun& run, const PredictOptions& options, std::unique_ptr<Device> device) {
   const proto::Data& config = run.file.job().data();
   const int shown = options.layer.empty() ? final_layer(run.graph) : find_layer(run.graph, options.layer);
-  if (!options.keep.empty() && !config.train().has_csv())
-    throw InputError("--keep is for a run that was trained on a table");
+  if (!options.keep.empty() && (!config.train().has_csv() || absl::EndsWithIgnoreCase(options.out.string(), ".npy")))
+    throw InputError("--keep is for predictions from a table to CSV");
   if (std::error_code error; fs::equivalent(options.out, options.input.path, error))
     throw InputError("--out {} is the input; choose another name", options.out.string());
   const Dataset data = read_other(run, source_for(config, options.input), Purpose::kPredict, "", options.keep);

@@ -176,6 +176,7 @@ TEST_F(Csv, TestDataIsReadByNameWithWhatTrainingLearned) {
   EXPECT_THAT(all_of(*data.test, 0), ElementsAre(2.5, 0));
   EXPECT_THAT(all_of(*data.test, 1), ElementsAre(0, 5, 2, 3));
   EXPECT_THAT(all_of(*data.test, 2), ElementsAre(1, 0));
+  EXPECT_THAT(data.test->notes, ElementsAre(HasSubstr(R"(such as "green")"), HasSubstr(R"(such as "8")")));
   scratch.write("u.csv", "x,a,b,y\n1,red,7,other\n");
   refuses(training, inputs, R"(u.csv, row 2, column "y": the training data has no class "other")", test);
   refuses(training, inputs, "missing differs from the training source's",

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <regex>
 
 #include "cli/run_commands.h"
 #include "common/random.h"
@@ -184,6 +185,47 @@ TEST_F(Using, ImagesGoFromInitToClassesAndAreAugmentedAlikeOnAnyCluster) {
   EXPECT_LT(update_error(start, alone, final_weights({smooth, augmented, "cluster { workers: 3 micro_batches: 2 }"})),
             kSmoothTolerance);
   EXPECT_GT(update_error(start, alone, final_weights({smooth})), 0.1);
+}
+
+TEST_F(Using, AnImageThatIsDamagedInsideStopsTheJobByName) {
+  write_pictures("set", 20);
+  run({"init", scratch / "set", "--out", job});
+  std::string bytes = read_file(scratch / "set/across/0.jpg");
+  bytes[bytes.size() - 30] ^= 1;
+  scratch.write("set/across/0.jpg", bytes);
+  refuses({"train", job, "--out", out, "--workers", "2", "--processes"}, "set/across/0.jpg: ");
+}
+
+TEST_F(Using, SubmittedJobsLearnFromTheNodesFilesAndFetchedRunsPredict) {
+  write_table("nodes/t.csv", 50, 1);
+  write_pictures("nodes/set", 10);
+  const std::string secret = scratch / "secret";
+  run({"keygen", secret});
+  const Weft coordinator(
+      {"coordinator", "--listen", "127.0.0.1:0", "--state", scratch / "state", "--secret-file", secret});
+  std::smatch address;
+  std::string log;
+  ASSERT_TRUE(eventually(
+      [&] { return std::regex_search(log = coordinator.errors(), address, std::regex("listening on (.*)\n")); }));
+  const Arguments node{"worker",    "--join", address[1],      "--data", scratch / "nodes",
+                       "--threads", "1",      "--secret-file", secret};
+  const std::array workers{Weft(node), Weft(node)};
+  for (const auto& [id, path, source] : {std::tuple("1", "t.csv", R"(csv { path: "t.csv" label: "kind" })"),
+                                         {"2", "set", R"(images { path: "set" resize: 8 })"}}) {
+    scratch.write(
+        "job.pbtxt",
+        fmt::format(R"(batch_size: 8 steps: 5 updater {{ sgd {{}} }} cluster {{ workers: 2 auto_partition: false }}
+        data {{ train {{ {} }} holdout {{ fraction: 0.2 }} }}
+        net {{ layer {{ flatten {{}} }} layer {{ dense {{ units: 3 }} }} layer {{ softmax_loss {{}} }} }})",
+                    source));
+    run({"submit", job, "--wait", "--to", address[1], "--secret-file", secret});
+    run({"fetch", id, "--out", scratch / id, "--to", address[1], "--secret-file", secret});
+    run({"train", job, "--data", scratch / "nodes", "--out", out + id});
+    EXPECT_EQ(read_file(scratch / id + "/preprocess.json"), read_file(out + id + "/preprocess.json"));
+    EXPECT_EQ(run({"eval", scratch / id}), run({"eval", out + id}));
+    EXPECT_THAT(run({"predict", scratch / id, scratch / "nodes/" + path}),
+                testing::ContainsRegex("probability_(high|down)"));
+  }
 }
 
 TEST_F(Using, ATextGoesFromInitToMoreOfItself) {

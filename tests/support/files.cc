@@ -26,7 +26,11 @@ std::string Scratch::write(const std::string& name, const std::string& bytes) co
   return *this / name;
 }
 
-std::string in_source(const std::string& path) { return WEFT_SOURCE_DIR "/" + path; }
+std::string in_source(const std::string& path) {
+  // Set where the tests run away from the clone that built them.
+  const char* moved = secure_getenv("WEFT_SOURCE_DIR");
+  return std::string(moved != nullptr ? moved : WEFT_SOURCE_DIR) + "/" + path;
+}
 
 std::string read_file(const std::string& path) {
   std::ostringstream bytes;

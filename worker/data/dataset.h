@@ -48,6 +48,8 @@ struct Dataset {
   // What tells users which sample a prediction is for.
   std::vector<std::string> key_names;
   std::function<std::vector<std::string>(int64_t sample)> keys_of;
+  // What they should know of a file that was not trained on.
+  std::vector<std::string> notes;
 
   int64_t samples() const { return members.size(); }
   int64_t sample_size(int field) const;

@@ -21,7 +21,7 @@ Loader::Loader(const Dataset& data, const Settings& settings, Device& device) : 
     const int64_t rows = ceil_div(settings.batch_size, settings.micro_batch_size) * feed.rows.size();
     sizes.push_back(rows * data.sample_size(feed.field) * int64_t{sizeof(float)});
   }
-  ring_.resize(std::min(ring_size(std::reduce(sizes.begin(), sizes.end())), settings.batches.size() + 1));
+  ring_.resize(settings.batches.size() > 1 ? ring_size(std::reduce(sizes.begin(), sizes.end())) : 2);
   for (Batch& batch : ring_) {
     for (const int64_t bytes : sizes) batch.feeds.push_back(device.allocate_staging(bytes));
     batch.counts.resize(settings.counters.size());

@@ -96,7 +96,10 @@ RowFault skip_row(std::string_view& text, char delimiter) {
     std::string_view line = rest.substr(0, kStretch);
     line = line.substr(0, line.find('\n'));
     line = line.substr(0, line.find('\r'));
-    if (line.find('"') != std::string_view::npos) return split(text, delimiter, [](std::string_view) {});
+    if (const size_t quote = line.find('"'); quote != std::string_view::npos) {
+      text.remove_prefix(text.rfind(delimiter, &line[quote] - text.data()) + 1);
+      return split(text, delimiter, [](std::string_view) {});
+    }
     rest.remove_prefix(line.size());
     if (line.size() == kStretch) continue;
     text = rest;

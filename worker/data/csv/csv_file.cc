@@ -293,7 +293,7 @@ double CsvFile::number(const Cells& cells, int column) const {
          with_point || with_comma
              ? fmt::format("{:?} is not a number with the decimal mark {:?}, which the file has", cell, decimal_)
              : fmt::format("{:?} is not a finite number; correct it, or make the column one of categories",
-                           cell.substr(0, 60)));
+                           cell.substr(0, kMostQuoted)));
 }
 
 int64_t CsvFile::row_number(std::string_view cell) const {

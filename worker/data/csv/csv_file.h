@@ -8,6 +8,9 @@
 
 namespace weft::csv {
 
+// Of a cell's bytes, in a message.
+constexpr size_t kMostQuoted = 60;
+
 // How a file is written. What is empty is found out.
 struct Dialect {
   std::string delimiter, decimal, encoding;

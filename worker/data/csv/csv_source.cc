@@ -99,6 +99,7 @@ class TableSource {
     });
     const Table& table = sheet_->table;
     request_.note_file(own_.path(), table.digest());
+    data_.notes = table.notes();
     for (const Input& input : table.schema().inputs) add_field(input);
     if (trains()) record(table.schema());
     return std::move(data_);

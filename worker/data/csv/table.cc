@@ -69,11 +69,13 @@ double standardized(const Column& column, double value) {
 
 // By the schema's column.
 struct Table::Findings {
-  explicit Findings(size_t columns = 0) : moments(columns), sightings(columns) {}
+  explicit Findings(size_t columns = 0) : moments(columns), sightings(columns), unseen(columns) {}
 
   std::vector<Moments> moments;
   // By the hash of a cell as it is written.
   std::vector<absl::flat_hash_map<uint64_t, Sighting>> sightings;
+  // The first cell whose category the schema lacks.
+  std::vector<std::optional<std::string_view>> unseen;
   std::vector<int64_t> gaps;
   uint64_t digest = 0;
   size_t categories = 0, category_bytes = 0;
@@ -112,7 +114,7 @@ uint64_t Table::hash_of(std::string_view cell, int file_column) const {
   if (const std::optional<std::string> key = key_of(spelling_of(cell))) return hash(*key);
   file_.refuse(cell, file_column,
                fmt::format(R"({:?} is not UTF-8; save the file so, or set its encoding, such as "windows-1252")",
-                           cell.substr(0, 60)));
+                           cell.substr(0, kMostQuoted)));
 }
 
 void Table::scan(const std::vector<bool>& teaches) {
@@ -122,7 +124,7 @@ void Table::scan(const std::vector<bool>& teaches) {
   for (const std::string& name : file_.columns()) all.digest = hash(name, all.digest);
   for (int64_t first = 0; first < std::ssize(parts); first += kPartsAtOnce) {
     std::vector<Findings> found(std::min(kPartsAtOnce, std::ssize(parts) - first));
-    spread_over_cores(std::ssize(found), [&](int64_t i) { found[i] = scan(parts[first + i], teaches); });
+    spread_over_cores(std::ssize(found), [&](int64_t i) { found[i] = scan_part(parts[first + i], teaches); });
     for (Findings& part : found) absorb(all, part);
   }
   if (!teaches.empty()) learn(all);
@@ -130,18 +132,21 @@ void Table::scan(const std::vector<bool>& teaches) {
   gaps_ = std::move(all.gaps);
   for (size_t at = 0; at < places_.size(); ++at) {
     const Column& column = schema_.columns[at];
+    if (all.unseen[at]) {
+      notes_.push_back(fmt::format("the column {:?} has categories that were not trained on, such as {:?}", column.name,
+                                   all.unseen[at]->substr(0, kMostQuoted)));
+    }
     const Moments& seen = all.moments[at];
     const auto [lowest, highest] = bounds_.emplace_back(standardized(column, std::min(seen.lowest, column.mean)),
                                                         standardized(column, std::max(seen.highest, column.mean)));
-    if (std::isfinite(column.deviation) && std::isfinite(static_cast<float>(highest - lowest)) &&
-        std::isfinite(static_cast<float>(highest)))
-      continue;
+    const auto fits = [](double value) { return std::isfinite(static_cast<float>(value)); };
+    if (std::isfinite(column.deviation) && fits(lowest) && fits(highest)) continue;
     throw InputError("{}, column {:?}: its numbers, from {} to {}, are too large for 32-bit floats", file_.name(),
                      column.name, seen.lowest, seen.highest);
   }
 }
 
-Table::Findings Table::scan(Range rows, const std::vector<bool>& teaches) {
+Table::Findings Table::scan_part(Range rows, const std::vector<bool>& teaches) {
   const size_t width = places_.size();
   Findings findings(width);
   std::vector<double> scratch(width);
@@ -152,11 +157,6 @@ Table::Findings Table::scan(Range rows, const std::vector<bool>& teaches) {
     file_.take(rest, cells);
     const std::span values = values_ ? std::span(&values_[row * width], width) : std::span(scratch);
     if (!parse(cells, !teaches.empty() && teaches[row], values, findings)) findings.gaps.push_back(row);
-    if (teaches.empty() || !schema_.has_label() || !schema_.columns.back().is_text) continue;
-    // A class that only held-out rows have is still one of the classes.
-    auto& classes = findings.sightings.back();
-    if (const auto found = classes.find(hash(cells[places_.back()])); found != classes.end())
-      found->second.teaches = true;
   }
   findings.digest = hash({start.data(), rest.data()});
   return findings;
@@ -177,25 +177,33 @@ bool Table::parse(const Cells& cells, bool teaches, std::span<double> values, Fi
     if (settings_.gaps == Gaps::kSkip || is_label(at)) return false;
   }
   for (size_t at = 0; at < places_.size(); ++at) {
-    if (!schema_.columns[at].is_text) {
-      Moments& moments = findings.moments[at];
-      moments.lowest = std::min(moments.lowest, values[at]);
-      moments.highest = std::max(moments.highest, values[at]);
-      if (teaches && !std::isnan(values[at])) moments.add(values[at]);
+    if (schema_.columns[at].is_text) {
+      note_text(at, cells[places_[at]], teaches, values[at], findings);
       continue;
     }
-    const std::string_view cell = cells[places_[at]];
-    const auto [entry, is_new] = findings.sightings[at].try_emplace(hash(cell));
-    Sighting& sighting = entry->second;
-    if (is_new) sighting = {cell, hash_of(cell, places_[at])};
-    if (is_new && is_label(at) && !ids_.empty() && !ids_[at].contains(sighting.key))
-      file_.refuse(cell, places_[at],
-                   fmt::format("the training data has no class {:?}{}", cell.substr(0, 60),
-                               suggestion(cell, schema_.columns[at].categories)));
-    sighting.teaches = sighting.teaches || teaches;
-    values[at] = std::bit_cast<double>(sighting.key);
+    Moments& moments = findings.moments[at];
+    moments.lowest = std::min(moments.lowest, values[at]);
+    moments.highest = std::max(moments.highest, values[at]);
+    if (teaches && !std::isnan(values[at])) moments.add(values[at]);
   }
   return true;
+}
+
+void Table::note_text(size_t column, std::string_view cell, bool teaches, double& value, Findings& findings) const {
+  const auto [entry, is_new] = findings.sightings[column].try_emplace(hash(cell));
+  Sighting& sighting = entry->second;
+  if (is_new) sighting = {cell, hash_of(cell, places_[column])};
+  // A class that only held-out rows have is still one of the classes.
+  const bool is_learning = ids_.empty();
+  sighting.teaches = sighting.teaches || teaches || (is_learning && is_label(column));
+  value = std::bit_cast<double>(sighting.key);
+  if (!is_new || is_learning || ids_[column].contains(sighting.key)) return;
+  if (is_label(column)) {
+    file_.refuse(cell, places_[column],
+                 fmt::format("the training data has no class {:?}{}", cell.substr(0, kMostQuoted),
+                             suggestion(cell, schema_.columns[column].categories)));
+  }
+  if (!findings.unseen[column]) findings.unseen[column] = cell;
 }
 
 void Table::absorb(Findings& all, Findings& part) const {
@@ -203,6 +211,7 @@ void Table::absorb(Findings& all, Findings& part) const {
   all.gaps.insert(all.gaps.end(), part.gaps.begin(), part.gaps.end());
   for (size_t at = 0; at < places_.size(); ++at) {
     all.moments[at].add(part.moments[at]);
+    if (!all.unseen[at]) all.unseen[at] = part.unseen[at];
     for (const auto& [written, sighting] : part.sightings[at]) {
       if (!sighting.teaches || !all.sightings[at].try_emplace(written, sighting).second) continue;
       all.category_bytes += sighting.cell.size();

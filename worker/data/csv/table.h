@@ -32,6 +32,8 @@ class Table {
   uint64_t digest() const { return digest_; }
   // The rows that are left out, in order.
   const std::vector<int64_t>& gaps() const { return gaps_; }
+  // For each column that has categories which the schema lacks, a line that says so.
+  const std::vector<std::string>& notes() const { return notes_; }
   bool streams() const { return !values_; }
 
   // The numbers or ids that an input has in each row, and the bounds of the numbers.
@@ -54,8 +56,9 @@ class Table {
   std::optional<std::string> key_of(std::string_view spelling) const;
   uint64_t hash_of(std::string_view cell, int file_column) const;
 
-  Findings scan(Range rows, const std::vector<bool>& teaches);
+  Findings scan_part(Range rows, const std::vector<bool>& teaches);
   bool parse(const Cells& cells, bool teaches, std::span<double> values, Findings& findings) const;
+  void note_text(size_t column, std::string_view cell, bool teaches, double& value, Findings& findings) const;
   void absorb(Findings& all, Findings& part) const;
   void learn(const Findings& all);
   void index_categories();
@@ -72,6 +75,7 @@ class Table {
   std::vector<std::pair<double, double>> bounds_;
   std::unique_ptr<double[]> values_;
   std::vector<int64_t> gaps_;
+  std::vector<std::string> notes_;
   uint64_t digest_ = 0;
 };
 
