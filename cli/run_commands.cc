@@ -1,17 +1,10 @@
 #include "cli/run_commands.h"
 
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
-#include <absl/strings/str_split.h>
-#include <fmt/ranges.h>
-
-#include <cmath>
-#include <numeric>
 
 #include "cli/json_output.h"
 #include "cli/predictions.h"
 #include "common/job/job_difference.h"
-#include "common/text.h"
 #include "worker/data/sources.h"
 #include "worker/runtime/inference.h"
 
@@ -19,15 +12,6 @@ namespace weft {
 namespace {
 
 namespace fs = std::filesystem;
-
-Inference start(const SavedRun& run, int64_t samples, std::optional<int> shown, std::unique_ptr<Device> device,
-                const plan::DataShape* widened = nullptr) {
-  std::fputs(fmt::format("Using {}\n", run.weights_path.string()).c_str(), stderr);
-  return {{run.file.job(), run.graph, widened != nullptr ? *widened : run.data, run.weights},
-          samples,
-          shown,
-          std::move(device)};
-}
 
 // The job's own source of such data, with the new file's name.
 proto::Source source_for(const proto::Data& config, const NewInput& input) {
@@ -103,77 +87,6 @@ Dataset read_own_test(const SavedRun& run, const EvalOptions& options) {
   }
 }
 
-// What the last loss reads.
-int final_layer(const Graph& graph) {
-  const int source = graph.layers[graph.main_loss()].inputs[0];
-  if (source < 0) throw InputError("this run's loss reads the data itself, so nothing is predicted");
-  return source;
-}
-
-// The last tokens of a text, then padding, which a net that predicts the next token does not look ahead to.
-class Context final : public FieldReader {
- public:
-  explicit Context(const std::vector<int32_t>& tokens) : tokens_(tokens) {}
-
-  void read(int64_t /*sample*/, const Manner& manner, std::span<float> out) const override {
-    fill(out);
-    for (float& value : out) value *= manner.scale;
-  }
-  void read_ids(int64_t /*sample*/, std::span<int32_t> out) const override { fill(out); }
-
- private:
-  void fill(auto out) const {
-    const std::span last = std::span(tokens_).last(std::min(tokens_.size(), out.size()));
-    std::fill(std::ranges::copy(last, out.begin()).out, out.end(), last.back());
-  }
-
-  const std::vector<int32_t>& tokens_;
-};
-
-// How many ids the net both reads and scores.
-int64_t vocabulary_of(const Graph& graph) {
-  int64_t size = graph.output_of(final_layer(graph)).shape.back();
-  for (const GraphLayer& layer : graph.layers) {
-    const LayerDefinition& own = layer.definition;
-    if (own.reads_ids)
-      size = std::min(size, own.parameters.empty() ? own.output.shape.back() : own.parameters[0].shape[0]);
-  }
-  return size;
-}
-
-std::vector<int32_t> tokens_in(const std::string& prompt, bool has_ids, int64_t vocabulary) {
-  std::vector<int32_t> tokens;
-  if (!has_ids) {
-    for (const unsigned char byte : prompt.empty() ? "\n" : prompt) tokens.push_back(byte);
-  } else {
-    for (const std::string_view word : absl::StrSplit(prompt, absl::ByAnyChar(" ,\n"), absl::SkipEmpty())) {
-      if (!absl::SimpleAtoi(word, &tokens.emplace_back())) tokens.back() = -1;
-    }
-  }
-  if (tokens.empty() || std::ranges::min(tokens) < 0 || std::ranges::max(tokens) >= vocabulary) {
-    throw InputError("--prompt must be {} from 0 to {}, which are what this run was trained on",
-                     has_ids ? "token ids, with spaces between them," : "made of the bytes", vocabulary - 1);
-  }
-  return tokens;
-}
-
-// `lot` is uniform in [0, 1).
-int32_t draw_token(std::span<const float> scores, const GenerateOptions& options, double lot) {
-  std::vector<int32_t> ids(scores.size());
-  std::iota(ids.begin(), ids.end(), 0);
-  const int64_t top = options.temperature == 0 ? 1 : options.top_k;
-  if (top > 0 && top < std::ssize(ids)) {
-    std::ranges::partial_sort(ids, ids.begin() + top, {}, [&](int32_t id) { return std::pair(-scores[id], id); });
-    ids.resize(top);
-  }
-  if (ids.size() == 1) return ids[0];
-  const float highest = std::ranges::max(scores);
-  std::vector<double> sums;
-  double sum = 0;
-  for (const int32_t id : ids) sums.push_back(sum += std::exp((scores[id] - highest) / options.temperature));
-  return ids[std::upper_bound(sums.begin(), sums.end() - 1, lot * sum) - sums.begin()];
-}
-
 }  // namespace
 
 std::string evaluate(const SavedRun& run, const EvalOptions& options, std::unique_ptr<Device> device) {
@@ -184,8 +97,10 @@ std::string evaluate(const SavedRun& run, const EvalOptions& options, std::uniqu
   if (label_use(job.net()) != LabelUse::kNone && data.fields.back().summary.name() != "label")
     throw InputError("{} has no labels to measure against; give them with --labels", input.path);
   const plan::DataShape shape = shape_with(run, data, input.path.empty() ? "the test data" : input.path);
-  const TestResult result =
-      summarize(start(run, data.samples(), std::nullopt, std::move(device), &shape).test(data), shape);
+  run.announce();
+  const TestResult result = summarize(
+      Inference({job, run.graph, shape, run.weights}, data.samples(), std::nullopt, std::move(device)).test(data),
+      shape);
   if (!options.json) return describe(result) + "\n";
   nlohmann::ordered_json json = test_json(result);
   json["weights"] = run.weights_path.string();
@@ -202,40 +117,10 @@ void predict(const SavedRun& run, const PredictOptions& options, std::unique_ptr
   const Dataset data = read_other(run, source_for(config, options.input), Purpose::kPredict, "", options.keep);
   shape_with(run, data, options.input.path);
   Predictions predictions(run, shown, options.layer.empty(), data, options.out);
-  start(run, data.samples(), shown, std::move(device))
+  run.announce();
+  Inference({run.file.job(), run.graph, run.data, run.weights}, data.samples(), shown, std::move(device))
       .predict(data, [&](int64_t first, std::span<const float> outputs) { predictions.add(first, outputs); });
   predictions.finish();
-}
-
-void generate(const SavedRun& run, const GenerateOptions& options, std::unique_ptr<Device> device,
-              const std::function<void(const std::string&)>& print) {
-  const proto::Data& config = run.file.job().data();
-  const LossSpec& loss = *run.graph.layers[run.graph.main_loss()].definition.loss;
-  if (!config.train().has_text() || loss.kind != LossSpec::Kind::kClasses)
-    throw InputError("only a run that predicts the next token of a text source can generate; see `weft predict`");
-  const bool has_ids = absl::EndsWithIgnoreCase(config.train().text().path(), ".npy");
-  const int64_t vocabulary = std::min<int64_t>(vocabulary_of(run.graph), has_ids ? INT32_MAX : 256);
-  std::vector<int32_t> tokens = tokens_in(options.prompt, has_ids, vocabulary);
-  Dataset window{.fields = {{run.data.fields(0), std::make_shared<Context>(tokens)}}, .members = Samples::below(1)};
-  if (run.data.fields_size() > 2) {
-    // The padding mask is numbered after the labels.
-    window.fields.push_back({run.data.fields(1), window.fields[0].reader});
-    window.padding = config.padding();
-  }
-  Inference inference = start(run, 1, final_layer(run.graph), std::move(device));
-  const RandomStream luck(options.seed, "generation");
-  print(has_ids ? fmt::to_string(fmt::join(tokens, " ")) : options.prompt);
-  for (int64_t drawn = 0; drawn < options.tokens; ++drawn) {
-    int32_t token = 0;
-    inference.predict(window, [&](int64_t, std::span<const float> scores) {
-      const int64_t step = std::min(std::ssize(tokens), loss.targets) - 1;
-      const double lot = std::ldexp(static_cast<double>(luck.below(drawn, uint64_t{1} << 30U)), -30);
-      token = draw_token(scores.subspan(step * loss.classes, vocabulary), options, lot);
-    });
-    tokens.push_back(token);
-    print(has_ids ? fmt::format(" {}", token) : std::string(1, static_cast<char>(token)));
-  }
-  print("\n");
 }
 
 }  // namespace weft

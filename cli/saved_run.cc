@@ -82,6 +82,14 @@ SavedRun::SavedRun(const RunOptions& options)
       weights_path(choose_weights(options)),
       weights(read_model(weights_path, graph)) {}
 
+void SavedRun::announce() const { std::fputs(fmt::format("Using {}\n", weights_path.string()).c_str(), stderr); }
+
+int final_layer(const Graph& graph) {
+  const int source = graph.layers[graph.main_loss()].inputs[0];
+  if (source < 0) throw InputError("this run's loss reads the data itself, so nothing is predicted");
+  return source;
+}
+
 int find_layer(const Graph& graph, const std::string& name) {
   std::vector<std::string> names;
   for (auto at = static_cast<int>(graph.layers.size()); at-- > 0;) {

@@ -20,6 +20,9 @@ struct RunOptions {
 struct SavedRun {
   explicit SavedRun(const RunOptions& options);
 
+  // Says on standard error which weights these are.
+  void announce() const;
+
   const JobFile file;
   // As the run was planned on.
   const plan::DataShape data;
@@ -29,6 +32,8 @@ struct SavedRun {
   const std::map<std::string, Array> weights;
 };
 
+// What the last loss reads.
+int final_layer(const Graph& graph);
 // The layer that `--layer` names. A sequential's name stands for its last layer.
 int find_layer(const Graph& graph, const std::string& name);
 

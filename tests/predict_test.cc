@@ -244,6 +244,22 @@ TEST_F(Using, ATextGoesFromInitToMoreOfItself) {
   EXPECT_EQ(wild("1", "1"), wild("2", "1"));
 }
 
+TEST_F(Using, ANetWithAttentionGeneratesIdsPastItsWindow) {
+  std::vector<float> ids;
+  // The next id depends on the last two.
+  for (int i = 0; i < 600; ++i) ids.push_back(std::array{0.0F, 0.0F, 1.0F, 1.0F, 2.0F}[i % 5]);
+  scratch.write("ids.npy", npy_bytes({600}, ids));
+  scratch.write("job.pbtxt", R"(batch_size: 16 steps: 300 updater { learning_rate: 0.01 adam {} }
+      data { train { text { path: "ids.npy" length: 4 } } }
+      net { layer { embedding { units: 16 } } layer { name: "placed" position_embedding {} }
+            layer { name: "looked" attention { heads: 2 causal: true } } layer { add {} input: ["placed", "looked"] }
+            layer { dense { units: 32 } } layer { relu {} } layer { dense { units: 3 } } layer { softmax_loss {} } })");
+  train();
+  EXPECT_EQ(run({"generate", out, "--prompt", "2 0", "--length", "9", "--temperature", "0"}),
+            "2 0 0 1 1 2 0 0 1 1 2\n");
+  refuses({"generate", out, "--prompt", "3"}, "token ids, with spaces between them, from 0 to 2");
+}
+
 TEST_F(Using, AnyLayerOfAnyWeightsGivesWhatAPlainLoopDoes) {
   const std::vector<float> inputs{0, 2, 1, 1, 2, 0, 2, 2};
   scratch.write("x.npy", npy_bytes({4, 2}, inputs));

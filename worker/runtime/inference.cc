@@ -76,7 +76,6 @@ void Inference::load(const std::map<std::string, Array>& weights) {
 
 void Inference::run(const Loader::Batch& batch) {
   feeder_.feed(batch, 0);
-  if (batch.begins_epoch) forget_.run(0);
   programs_.at(batch.samples).run(0);
 }
 

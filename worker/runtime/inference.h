@@ -23,6 +23,8 @@ class Inference {
   // Hands `take` the outputs of each batch, with the index of its first sample.
   void predict(const Dataset& data, const std::function<void(int64_t first, std::span<const float>)>& take);
   wire::Report::Test test(const Dataset& data);
+  // Clears the state that recurrent layers carry from one batch to the next.
+  void forget() const { forget_.run(0); }
 
  private:
   void load(const std::map<std::string, Array>& weights);
