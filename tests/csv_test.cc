@@ -129,6 +129,7 @@ TEST_F(Csv, WhatIsAmbiguousOrWrongIsRefusedByRowAndColumn) {
   refuses("x;y\n1.234;a\n2;b\n", "", R"(row 2, column "x": "1.234" may be 1.234 or 1234; set decimal)");
   refuses("x,y\n1,a\n2,A\n", "", R"("a" and "A" may be one category or two)");
   refuses("x,y\n2024-01-31,a\n2024-01-31,b\n", "", R"(the column "x" holds dates; add ignore: "x")");
+  refuses("y" + std::string(100'000, ',') + "x\n1\n", "", "has more than 100000 columns");
   refuses("x,y\n", "", "has no rows of data");
   refuses("1.5,4,a\n2,3,b\n", "", "if it has no header, set header: false");
   refuses(kClean, R"(ignore: "citty")", R"(job:1:47: )");

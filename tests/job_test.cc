@@ -144,6 +144,8 @@ TEST_F(Jobs, MistakesInJsonAndBinaryAreLocatedToo) {
   EXPECT_THAT(error_in("job.json", "{\"net\": {\"layer\": [\n{\"dense\": {\"unit\": 3}}]}}"),
               testing::MatchesRegex(R"(job.json:2:[0-9]+: Dense has no field "unit"; did you mean "units"\?)"));
   EXPECT_THAT(error_in("job.json", "{\"steps\": 1,\n\"batch_size\" 2}"), testing::StartsWith("job.json:2:"));
+  EXPECT_EQ(error_in("job.json", "{\"name\": \"none\",\n\"cache\": \"none\"}"),
+            R"(job.json:2:10: cache cannot be none; did you mean "NONE"?)");
   EXPECT_EQ(error_in("job.pb", with(R"(net { layer { name: "fc" dense { units: 0 } } })").SerializeAsString()),
             "job.pb: net.layer[2].dense.units: units is 0, but must be at least 1");
   EXPECT_THAT(error_in("job.pb", with("").SerializeAsString() + "\xF8\x07\x01"),

@@ -49,6 +49,29 @@ void collect_enum_values(const protobuf::Descriptor* message, const std::string&
   }
 }
 
+std::string describe_unknown_value(const protobuf::Descriptor* root, const std::string& field,
+                                   const std::string& given) {
+  std::vector<const protobuf::Descriptor*> seen;
+  std::vector<std::string> values;
+  collect_enum_values(root, field, seen, values);
+  return fmt::format("{} cannot be {}{}", field, given, choose_from(given, values));
+}
+
+// The JSON parser gives neither the field nor the place, so this looks for an enum field that has the value.
+void refuse_json_value(std::string_view text, const std::string& source, const std::string& given) {
+  const std::string quoted = '"' + given + '"';
+  for (size_t at = text.find(quoted); at != std::string_view::npos; at = text.find(quoted, at + 1)) {
+    std::string_view key = absl::StripTrailingAsciiWhitespace(text.substr(0, at));
+    if (!key.ends_with(':')) continue;
+    key = key.substr(0, key.rfind('"'));
+    const std::string problem =
+        describe_unknown_value(proto::Job::descriptor(), std::string(key.substr(key.rfind('"') + 1)), given);
+    if (problem.ends_with(choose_from(given, {}))) continue;
+    throw InputError("{}:{}:{}: {}", source, std::ranges::count(text.substr(0, at), '\n') + 1,
+                     at - text.rfind('\n', at), problem);
+  }
+}
+
 // Keeps the text parser's first complaint, with a suggestion where a name is unknown.
 class FirstError final : public protobuf::io::ErrorCollector {
  public:
@@ -65,11 +88,8 @@ class FirstError final : public protobuf::io::ErrorCollector {
       point_at(match[2]);
       message_ = describe_unknown_field(match[1], match[2]);
     } else if (std::regex_search(message_, match, std::regex(R"re(enumeration value of "(.*)" for field "(\w+)")re"))) {
-      std::vector<const protobuf::Descriptor*> seen;
-      std::vector<std::string> values;
-      collect_enum_values(root_, match[2], seen, values);
       point_at(match[1]);
-      message_ = fmt::format("{} cannot be {}{}", match.str(2), match.str(1), choose_from(match[1], values));
+      message_ = describe_unknown_value(root_, match[2], match[1]);
     } else if (message_.starts_with("Interpreting non ascii") || message_.starts_with("Invalid control")) {
       message_ = "this character cannot stand here; save the file as UTF-8 text, with plain spaces and \"quotes\"";
     }
@@ -138,6 +158,8 @@ proto::Job parse_json_job(const std::string& text, const std::string& source) {
   std::string message(status.message().substr(0, 2000));
   absl::RemoveExtraAsciiWhitespace(&message);
   std::smatch where;
+  if (std::regex_search(message, where, std::regex("unknown enum value: '(.*)'")))
+    refuse_json_value(text, source, where[1]);
   if (!std::regex_search(message, where, std::regex(R"(in ([\w.]+).*near (\d+) ?: ?(\d+) \(offset \d+\): (.*))"))) {
     throw InputError("{}: {}", source, message);
   }

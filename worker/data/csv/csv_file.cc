@@ -18,6 +18,7 @@ namespace weft::csv {
 namespace {
 
 constexpr size_t kRowsToFindHeader = 100;
+constexpr size_t kBytesToFindHeader = 16'000'000;
 constexpr size_t kMostColumns = 100'000;
 constexpr int64_t kSampledRows = 1000;
 constexpr int64_t kSampledCells = 1'000'000;
@@ -55,20 +56,20 @@ Bytes open_text(const std::filesystem::path& path, const std::string& encoding) 
 struct Reading {
   char delimiter;
   Cells header;
-  std::string_view from_header, after_header;
+  const char* after_header = nullptr;
   // The expected names in the header; and the rows of the usual width, if that is above one.
   std::pair<int64_t, int64_t> merit;
 };
 
 Reading read_top(std::string_view text, char delimiter, const std::set<std::string>& expected) {
   Reading best{delimiter};
+  text = text.substr(0, kBytesToFindHeader);
   // A title has fewer cells than a header, whose first may be empty.
   std::pair<int64_t, int64_t> best_fit{-1, -1};
   std::map<size_t, int64_t> widths;
   Cells cells;
   for (size_t row = 0; row < kRowsToFindHeader; ++row) {
     skip_blank_rows(text, delimiter);
-    const std::string_view start = text;
     if (text.empty() || take_row(text, delimiter, cells) != RowFault::kNone) break;
     ++widths[cells.size()];
     std::set<std::string> found;
@@ -85,7 +86,7 @@ Reading read_top(std::string_view text, char delimiter, const std::set<std::stri
                        : fit.first <= best_fit.first || std::ranges::any_of(cells, is_number))
       continue;
     best_fit = fit;
-    best = {delimiter, cells, start, text, {fit.first, 0}};
+    best = {delimiter, cells, text.data(), {fit.first, 0}};
   }
   for (const auto& [width, count] : widths) best.merit.second = std::max(best.merit.second, width > 1 ? count : 0);
   return best;
@@ -124,14 +125,17 @@ void CsvFile::find_header(const Dialect& dialect, const std::vector<std::string>
   }
   delimiter_ = best.delimiter;
   skip_blank_rows(text, delimiter_);
-  if (std::string_view rest = text; best.header.empty()) check(skip_row(rest, delimiter_), text);
+  if (std::string_view rest = text; best.header.empty()) {
+    check(skip_row(rest, delimiter_), text);
+    throw InputError("{} has no rows of data in its first {}", name_, format_bytes(kBytesToFindHeader));
+  }
   while (dialect.header && !best.header.empty() && best.header.back().empty()) best.header.pop_back();
   if (best.header.size() > kMostColumns) throw InputError("{} has more than {} columns", name_, kMostColumns);
   for (const std::string_view cell : best.header)
     columns_.push_back(dialect.header ? text_of(cell) : std::to_string(columns_.size() + 1));
   for (int place = 0; place < std::ssize(columns_); ++place)
     places_[normal_form(columns_[place]).value_or(columns_[place])].push_back(place);
-  body_ = dialect.header ? best.after_header : text;
+  body_ = dialect.header ? std::string_view(best.after_header, text.end()) : text;
 }
 
 void CsvFile::index_rows() {
@@ -142,7 +146,7 @@ void CsvFile::index_rows() {
     if (rows_ == 0) stride_ = std::clamp<int64_t>(kBytesBetweenStarts / (rest.data() - row.data() + 1), 1, 32);
     if (rows_ % stride_ == 0) starts_.push_back(row.data());
   }
-  if (rows_ == 0) throw InputError("{} has no rows of data", name_);
+  if (rows_ == 0 || columns_.empty()) throw InputError("{} has no rows of data", name_);
 }
 
 // Spread over the whole file, since one that is sorted may begin with rows that are all alike.
