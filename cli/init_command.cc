@@ -341,7 +341,7 @@ std::string init_job(const InitOptions& options) {
   const Draft draft = fs::is_directory(options.data, error) ? draft_for_images(subject)
                       : is_table                            ? TableDraft(subject).write()
                                                             : draft_for_text(subject);
-  const std::string text =
+  std::string text =
       fmt::format("# {}.\n# Train it with: weft train THIS_FILE --out run\n{}\n{}\nnet {{\n{}}}\n\nupdater {{ {} }}\n",
                   draft.purpose, draft.course, draft.data, draft.net, draft.updater);
   std::fputs(

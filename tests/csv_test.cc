@@ -125,7 +125,7 @@ TEST_F(Csv, WhatIsAmbiguousOrWrongIsRefusedByRowAndColumn) {
   refuses(changed({{"\u00FC", "\xFC"}}), "", R"(row 3, column "city": "Z\xfcrich" is not UTF-8)");
   refuses(changed({{"cost", "size"}}), "", R"(two columns named "size")");
   refuses(kClean + std::string("Total,,-995.75,\n"), "missing: FILL",
-          "row 6, column \"size\": \"Total\" marks a row of totals");
+          R"(row 6, column "size": "Total" marks a row of totals)");
   refuses("x;y\n1.234;a\n2;b\n", "", R"(row 2, column "x": "1.234" may be 1.234 or 1234; set decimal)");
   refuses("x,y\n1,a\n2,A\n", "", R"("a" and "A" may be one category or two)");
   refuses("x,y\n2024-01-31,a\n2024-01-31,b\n", "", R"(the column "x" holds dates; add ignore: "x")");

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <memory>
+#include <utility>
 
 namespace weft {
 namespace {
@@ -18,7 +19,7 @@ int64_t permuted(int64_t index, int64_t size, const RandomStream& stream) {
       const uint64_t low = value % limit;
       value = low << half | (value >> half ^ stream.below(static_cast<int64_t>(4 * low + round), limit));
     }
-  } while (value >= static_cast<uint64_t>(size));
+  } while (std::cmp_greater_equal(value, size));
   return static_cast<int64_t>(value);
 }
 

@@ -143,8 +143,9 @@ bool parse_plain_number(std::string_view cell, char decimal, double& value) {
   using fast_float::chars_format;
   const fast_float::parse_options options(
       chars_format::general | chars_format::no_infnan | chars_format::allow_leading_plus, decimal);
-  const char* const end = cell.data() + cell.size();
-  const auto [rest, error] = fast_float::from_chars_advanced(cell.data(), end, value, options);
+  const char* const begin = cell.data();
+  const char* const end = begin + cell.size();
+  const auto [rest, error] = fast_float::from_chars_advanced(begin, end, value, options);
   // A number that is too small is out of range too, and becomes zero.
   return rest == end && error != std::errc::invalid_argument && std::isfinite(value);
 }

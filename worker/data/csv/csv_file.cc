@@ -56,7 +56,7 @@ Bytes open_text(const std::filesystem::path& path, const std::string& encoding) 
 struct Reading {
   char delimiter;
   Cells header;
-  const char* after_header = nullptr;
+  std::string_view after_header;
   // The expected names in the header; and the rows of the usual width, if that is above one.
   std::pair<int64_t, int64_t> merit;
 };
@@ -86,7 +86,7 @@ Reading read_top(std::string_view text, char delimiter, const std::set<std::stri
                        : fit.first <= best_fit.first || std::ranges::any_of(cells, is_number))
       continue;
     best_fit = fit;
-    best = {delimiter, cells, text.data(), {fit.first, 0}};
+    best = {delimiter, cells, text, {fit.first, 0}};
   }
   for (const auto& [width, count] : widths) best.merit.second = std::max(best.merit.second, width > 1 ? count : 0);
   return best;
@@ -135,7 +135,7 @@ void CsvFile::find_header(const Dialect& dialect, const std::vector<std::string>
     columns_.push_back(dialect.header ? text_of(cell) : std::to_string(columns_.size() + 1));
   for (int place = 0; place < std::ssize(columns_); ++place)
     places_[normal_form(columns_[place]).value_or(columns_[place])].push_back(place);
-  body_ = dialect.header ? std::string_view(best.after_header, text.end()) : text;
+  body_ = dialect.header ? std::string_view(best.after_header.begin(), text.end()) : text;
 }
 
 void CsvFile::index_rows() {

@@ -158,7 +158,7 @@ Table::Findings Table::scan_part(Range rows, const std::vector<bool>& teaches) {
     const std::span values = values_ ? std::span(&values_[row * width], width) : std::span(scratch);
     if (!parse(cells, !teaches.empty() && teaches[row], values, findings)) findings.gaps.push_back(row);
   }
-  findings.digest = hash({start.data(), rest.data()});
+  findings.digest = hash(start.substr(0, start.size() - rest.size()));
   return findings;
 }
 
