@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 
 #include "common/device/cpu/convolution.h"
 #include "common/device/cpu/cpu_device.h"
@@ -12,6 +13,12 @@
 
 namespace weft {
 namespace {
+
+double milliseconds_for(const std::vector<Kernel>& kernels, std::byte* scratch) {
+  const auto start = std::chrono::steady_clock::now();
+  for (const Kernel& kernel : kernels) kernel.launch(scratch);
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+}
 
 class Bench {
  public:
@@ -27,15 +34,10 @@ class Bench {
     size_t scratch_bytes = ours.scratch_bytes;
     for (const Kernel& kernel : library) scratch_bytes = std::max(scratch_bytes, kernel.scratch_bytes);
     const Memory scratch = device_->allocate(scratch_bytes);
-    const auto time = [&](const std::vector<Kernel>& kernels) {
-      const auto start = std::chrono::steady_clock::now();
-      for (const Kernel& kernel : kernels) kernel.launch(scratch.get());
-      return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
-    };
     std::array<std::vector<double>, 2> times;
     for (double total = 0; total < 300 || times[0].size() < 5;) {
-      total += times[0].emplace_back(time({ours}));
-      total += times[1].emplace_back(time(library));
+      total += times[0].emplace_back(milliseconds_for({ours}, scratch.get()));
+      total += times[1].emplace_back(milliseconds_for(library, scratch.get()));
     }
     for (auto& list : times) std::ranges::sort(list);
     const size_t middle = times[0].size() / 2;
@@ -48,6 +50,18 @@ class Bench {
   std::unique_ptr<Device> device_ = make_cpu_device({usable_cores()});
   std::vector<Memory> memory_;
 };
+
+// The best that oneDNN reaches in a large product.
+double peak_flops(DataType factors) {
+  constexpr int64_t kSide = 2048;
+  Bench bench;
+  const auto matrix = [&] { return bench.tensor({kSide, kSide}); };
+  const Kernel product = cpu::onednn::compile(op::Matmul{matrix(), matrix().as(factors), matrix().as(factors)});
+  auto* scratch = bench.tensor({static_cast<int64_t>(product.scratch_bytes) / 4 + 1}).data<std::byte>();
+  double least = INFINITY;
+  for (int round = 0; round < 20; ++round) least = std::min(least, milliseconds_for({product}, scratch));
+  return 2e3 * kSide * kSide * kSide / least;
+}
 
 void time_dense(const Shape& size) {
   Bench bench;
@@ -82,7 +96,12 @@ void time_convolution(const Shape& size) {
 }  // namespace
 }  // namespace weft
 
-int main() {
+int main(int argc, char** argv) {
+  if (argc == 2 && std::string_view(argv[1]) == "--peak") {
+    const auto narrow = weft::cpu_multiplies_bfloat16() ? weft::DataType::kBFloat16 : weft::DataType::kFloat32;
+    fmt::println(R"({{"fp32": {}, "bf16": {}}})", weft::peak_flops(weft::DataType::kFloat32), weft::peak_flops(narrow));
+    return 0;
+  }
   using Sizes = std::vector<weft::Shape>;
   fmt::println("Milliseconds, Weft / oneDNN\n\nDense [batch, inputs, units]: forward; weight gradient and update");
   for (const auto& size : Sizes{{64, 784, 1568},

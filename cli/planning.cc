@@ -1,5 +1,6 @@
 #include "cli/planning.h"
 
+#include "cli/evaluation_check.h"
 #include "cli/hardware.h"
 #include "common/params/collectives.h"
 #include "common/plan_queries.h"
@@ -18,6 +19,7 @@ constexpr int kMostSearches = 4;
 
 plan::Plan checked_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data,
                         const proto::Strategy& strategy) {
+  check_metric(job, graph, data);
   plan::Plan plan = make_plan(job, graph, data, strategy);
   // The two travel in one message, with every node's address.
   constexpr size_t kRoomForAddresses = 1'000'000;

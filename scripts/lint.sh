@@ -18,12 +18,15 @@ changed_files() {
 # A source is checked as itself, and a header through one source that includes it, directly or not.
 source_for() {
   local includer
-  [[ $1 != *.cc ]] || { echo "$1" && return; }
-  includer=$(git grep --untracked -lF "#include \"$1\"" -- '*.cc' '*.h' '*.inc' | sed '/\.cc$/!s/^/~/' | LC_ALL=C sort | sed -n '1s/^~*//p')
+  [[ $1 != *.cc && $1 != *.cu ]] || { echo "$1" && return; }
+  includer=$(git grep --untracked -lF "#include \"$1\"" -- '*.cc' '*.h' '*.inc' '*.cu' | sed '/\.c[cu]$/!s/^/~/' | LC_ALL=C sort | sed -n '1s/^~*//p')
   [[ -z $includer ]] || source_for "$includer"
 }
 
-tracked '*.cc' '*.h' '*.inc' | xargs clang-format --dry-run --Werror
+# Without CUDA's toolkit, its module is not.
+only_built() { while read -r file; do ! grep -qF "/$file\"" build/compile_commands.json || echo "$file"; done; }
+
+tracked '*.cc' '*.h' '*.inc' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 tracked '*.sh' dev .ci/run | xargs shellcheck
 ruff check --quiet
 ruff format --check --quiet
@@ -31,6 +34,6 @@ tracked '*.py' ':!tests' | xargs mypy --no-error-summary
 
 if [[ ${1:-} == --all ]]; then files=$(tracked); else files=$(changed_files); fi
 for file in $files; do
-  case $file in *.cc | *.h | *.inc) source_for "$file" ;; esac
-done | sort -u | xargs -r -n 1 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v 'warnings\? generated' >&2)
+  case $file in *.cc | *.h | *.inc | *.cu | *.cuh) source_for "$file" ;; esac
+done | sort -u | only_built | xargs -r -n 1 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v 'warnings\? generated' >&2)
 echo "lint: clean"

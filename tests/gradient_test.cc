@@ -221,8 +221,10 @@ class GradientChecker {
 void check(const LayerDefinition& definition, const std::vector<Shape>& inputs,
            const std::vector<TensorSpec>& outputs) {
   constexpr double kTolerance = 1e-3;
-  for_each_vector_width(
-      [&] { EXPECT_LT(GradientChecker(definition, inputs, outputs, make_cpu_device({2})).worst_error(), kTolerance); });
+  for_each_vector_width([&] {
+    EXPECT_LT(GradientChecker(definition, inputs, outputs, make_test_device({2})).worst_error(), kTolerance);
+  });
+  if (tests_a_card()) return;
   EXPECT_LT(GradientChecker(definition, inputs, outputs, make_remote_device({1})).worst_error(), kTolerance);
 }
 

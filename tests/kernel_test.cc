@@ -1,4 +1,4 @@
-// The CPU's kernels against plain loops in double precision, at every vector width.
+// A device's kernels against plain loops in double precision, at every vector width.
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
@@ -56,7 +56,7 @@ void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
   const bool updates = k <= 1024 && coin();
   const auto kind = static_cast<Activation>(between(0, 3));
   const auto threads = static_cast<int>(between(1, 5));
-  Workbench bench(make_cpu_device({threads, bfloat16}));
+  Workbench bench(make_test_device({threads, bfloat16}));
   const auto matrix = [&](int64_t rows, int64_t columns) {
     return coin() ? bench.tensor({rows, columns}) : bench.tensor({columns, rows}).transposed();
   };
@@ -120,7 +120,7 @@ void Kernels::check_convolution(const Shape& in_shape, int64_t channels, const W
   }
   SCOPED_TRACE(fmt::format("{} to {}, kernel {}x{}", to_string(in_shape), to_string(out_shape), window.kernel[0],
                            window.kernel[1]));
-  Workbench bench(make_cpu_device({static_cast<int>(between(1, 3)), bfloat16}));
+  Workbench bench(make_test_device({static_cast<int>(between(1, 3)), bfloat16}));
   const auto with_gradient = [&](const Shape& shape, Layout layout) {
     return std::pair(bench.tensor(shape, layout), bench.tensor(shape, layout));
   };

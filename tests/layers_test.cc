@@ -42,7 +42,7 @@ class Layers : public testing::TestWithParam<const char*> {
     file.commit();
   }
 
-  Trained expect_match(const std::vector<std::string>& settings, const DeviceFactory& device = make_cpu_device) const {
+  Trained expect_match(const std::vector<std::string>& settings, const Devices& device = {}) const {
     SCOPED_TRACE(fmt::format("{}", fmt::join(settings, " ")));
     const Trained run = train_on_threads(job, settings, device);
     NamedValues learning = start_;
@@ -76,7 +76,7 @@ INSTANTIATE_TEST_SUITE_P(Of, Layers,
 
 TEST_P(Layers, MatchPyTorchAtEveryVectorWidthAndInEveryCacheMode) {
   for_each_vector_width([&] { expect_match({}); });
-  for (const auto device : {make_cpu_device, make_remote_device}) {
+  for (const auto device : {make_test_device, make_remote_device}) {
     const NamedValues kept = expect_match({}, device).weights;
     for (const char* cache : {"cache: NONE", "cache: HOST"})
       EXPECT_EQ(expect_match({cache}, device).weights, kept) << cache;

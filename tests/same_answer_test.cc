@@ -43,7 +43,7 @@ TEST(PyTorch, ReluMaxPoolAndMomentumMatchItOnEveryDevice) {
   const std::string kinked = R"(net { layer { name: "act" relu {} }
                                       layer { name: "pool" max_pool { kernel: 3 stride: 2 pad: 1 } } }
                                 updater { learning_rate: 0.2 sgd { momentum: 0.9 } })";
-  for (const auto device : {make_cpu_device, make_remote_device}) {
+  for (const auto device : {make_test_device, make_remote_device}) {
     expect_pytorchs_run(train_on_threads(reference_job(), {kinked}, device), "kinked", kKinkedTolerance);
     expect_pytorchs_run(train_on_threads(reference_job(), {kinked, cluster(3, 1)}, device), "kinked", kKinkedTolerance);
   }
@@ -184,7 +184,7 @@ TEST(SameAnswer, RandomNetsPartitionsPlacementsAndTopologiesMatchOneWorker) {
     SCOPED_TRACE(job.partitioned());
     const std::string plain = scratch.write("plain.pbtxt", job.plain());
     const Trained run = train_on_threads(scratch.write("partitioned.pbtxt", job.partitioned()), {},
-                                         seed % 3 == 0 ? make_remote_device : make_cpu_device);
+                                         seed % 3 == 0 ? Devices(make_remote_device) : Devices());
     ASSERT_LT(
         update_error(train_on_threads(plain, {"steps: 0"}).weights, train_on_threads(plain, {}).weights, run.weights),
         kSmoothTolerance);

@@ -46,7 +46,7 @@ TEST_F(Settings, LeafsSequentialsBuild) {
            {"layer { dense { units: 1568 } } layer { sigmoid {} } layer { dense { units: 10 } }", 4}}) {
     const std::string job =
         job_of("shape: 784 classes: 10", "layer { sequential { " + inside + " } } layer { softmax_loss {} }");
-    for (const auto device : {make_cpu_device, make_remote_device})
+    for (const auto device : {make_test_device, make_remote_device})
       EXPECT_EQ(train_on_threads(job, {}, device).weights.size(), parameters);
   }
 }
@@ -152,7 +152,7 @@ TEST_F(Settings, ARunsJobKeepsEveryInputNameAndWeightSetting) {
 TEST_F(Settings, Deeplearning4jsNetsAreTheSameBitForBitInEveryCacheMode) {
   const auto check = [&](const std::string& data, const std::string& layers) {
     const std::string job = job_of(data, layers);
-    for (const auto device : {make_cpu_device, make_remote_device}) {
+    for (const auto device : {make_test_device, make_remote_device}) {
       for (const char* steps : {"steps: 0", "steps: 1"}) {
         const Trained kept = train_on_threads(job, {steps}, device);
         for (const char* cache : {"cache: HOST", "cache: NONE"}) {

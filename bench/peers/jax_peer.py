@@ -1,6 +1,7 @@
 """Prints JAX's median milliseconds for a jitted training step of one of ../jobs."""
 
 import itertools
+import json
 import statistics
 import sys
 import time
@@ -115,7 +116,7 @@ def main(name: str) -> None:
         start = time.perf_counter()
         states = jax.block_until_ready(jitted(states, *batches[len(times) % len(batches)]))
         times.append(time.perf_counter() - start)
-    print(statistics.median(times[4:]) * 1e3)
+    print(json.dumps({"step_ms": statistics.median(times[4:]) * 1e3}))
 
 
 if __name__ == "__main__":

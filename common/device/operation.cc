@@ -1,5 +1,7 @@
 #include "common/device/operation.h"
 
+#include <cmath>
+
 namespace weft {
 namespace {
 
@@ -103,6 +105,20 @@ Operands list(op::Matmul& o) {
 }
 
 }  // namespace
+
+std::vector<float> op::Rotate::turns() const {
+  const int64_t steps = in.size(1);
+  const int64_t half = head_size / 2;
+  std::vector<float> table(steps * head_size);
+  for (int64_t i = 0; i < half; ++i) {
+    const double speed = (backward ? -1 : 1) * std::pow(base, -static_cast<double>(i) / static_cast<double>(half));
+    for (int64_t step = 0; step < steps; ++step) {
+      table[step * head_size + i] = static_cast<float>(std::cos(speed * static_cast<double>(step)));
+      table[step * head_size + half + i] = static_cast<float>(std::sin(speed * static_cast<double>(step)));
+    }
+  }
+  return table;
+}
 
 Operands operands_of(Operation& operation) {
   return std::visit([](auto& alternative) { return list(alternative); }, operation);

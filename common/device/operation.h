@@ -289,6 +289,9 @@ struct Rotate {
   int64_t head_size;
   double base;
   bool backward;
+
+  // [time][cosines, sines]
+  std::vector<float> turns() const;
 };
 
 // Each key and value head serves an equal run of query heads.
@@ -343,6 +346,13 @@ struct Verdict {
   // Class 1's score minus class 0's.
   float margin;
 };
+
+constexpr Verdict judge_point(bool binary, float score, float target) {
+  const float label = binary && target >= 0.5F ? 1 : 0;
+  const float prediction = score > 0 ? 1 : 0;
+  return {label, score < target ? target - score : score - target, label == prediction ? 0.0F : 1.0F, prediction,
+          score};
+}
 
 // What the parts of a loss that is cut by class tell each other about a target.
 struct ScoreSummary {

@@ -1,8 +1,11 @@
 #include "tests/support/devices.h"
 
+#include <absl/strings/str_split.h>
 #include <sys/mman.h>
 
 #include <utility>
+
+#include "common/node/processor.h"
 
 namespace weft::test {
 namespace {
@@ -71,6 +74,20 @@ class RemoteDevice final : public WrappedDevice {
 };
 
 }  // namespace
+
+const std::vector<std::string>& test_devices() {
+  static const char* const kChosen =
+      std::getenv("WEFT_TEST_DEVICES");  // NOLINT(concurrency-mt-unsafe): before any test
+  static const std::vector<std::string> kNames = absl::StrSplit(kChosen != nullptr ? kChosen : "cpu", ',');
+  return kNames;
+}
+
+std::unique_ptr<Device> make_test_device(DeviceSettings settings) {
+  static const Processor kProcessor = open_processor(test_devices().front());
+  return kProcessor.make_device(std::move(settings));
+}
+
+bool tests_a_card() { return test_devices().front() != "cpu"; }
 
 std::unique_ptr<Device> make_remote_device(DeviceSettings settings) { return std::make_unique<RemoteDevice>(settings); }
 

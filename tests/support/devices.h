@@ -4,6 +4,12 @@
 
 namespace weft::test {
 
+// What the tests run on: the names in $WEFT_TEST_DEVICES, which a cluster's nodes take in turn, or else the CPU.
+const std::vector<std::string>& test_devices();
+// The first of them.
+std::unique_ptr<Device> make_test_device(DeviceSettings settings);
+bool tests_a_card();
+
 // The CPU, for tests to change one thing about.
 class WrappedDevice : public Device {
  public:

@@ -81,13 +81,16 @@ int Weft::wait() {
   return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
-Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
-                         const DeviceFactory& make_device, const std::string& out) {
+Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings, const Devices& devices,
+                         const std::string& out) {
   const Scratch scratch;
   PlannedJob planned({.job = job, .settings = without_planner(settings)});
   const proto::Job& settled = planned.file.job();
   RunFolder folder(out.empty() ? scratch / "run" : out, /*resume=*/true, log_nothing);
-  const auto cluster = start_threads({planned.net.plan, planned.data, std::nullopt, {}, make_device});
+  LocalNodes nodes{planned.net.plan, planned.data, std::nullopt, {}, devices.make};
+  for (int node = 0; node < nodes.plan.nodes_size() && !devices.make; ++node)
+    nodes.devices.push_back(devices.names[node % devices.names.size()]);
+  const auto cluster = start_threads(nodes);
   const Team team = cluster->coordinator().await_team(settled.cluster().workers(), settled.cluster().servers(), 60);
   Mission mission = planned.mission();
   mission.log = [](const std::string& news) {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/budgets.h"
-#include "common/device/cpu/cpu_device.h"
+#include "tests/support/devices.h"
 #include "tests/support/files.h"
 
 namespace weft::test {
@@ -44,11 +44,20 @@ struct Trained {
 
 Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent = {});
 
+// What a cluster's nodes compute on: devices of one make, or named ones in turn.
+struct Devices {
+  Devices(std::vector<std::string> in_turn = test_devices()) : names(std::move(in_turn)) {}
+  Devices(std::convertible_to<DeviceFactory> auto factory) : make(std::move(factory)) {}
+
+  std::vector<std::string> names;
+  DeviceFactory make;
+};
+
 // `settings` are as for --set. Unless they say otherwise, the planner makes no choices.
 // The first runs inside this process, resuming in `out` if given, and the second through
 // the real program.
-Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings,
-                         const DeviceFactory& make_device = make_cpu_device, const std::string& out = "");
+Trained train_on_threads(const std::string& job, const std::vector<std::string>& settings, const Devices& devices = {},
+                         const std::string& out = "");
 Trained train_on_processes(const std::string& job, const std::vector<std::string>& settings,
                            std::optional<int> threads = std::nullopt);
 

@@ -27,7 +27,7 @@ Workbench::Workbench(std::unique_ptr<Device> device) : own_network_(make_thread_
 }
 
 Workbench::Workbench(Network& network, int self, const std::function<std::string(int)>& address_of) {
-  connect(network, self, {{"node0", address_of(0)}, {"node1", address_of(1)}}, make_cpu_device({1}));
+  connect(network, self, {{"node0", address_of(0)}, {"node1", address_of(1)}}, make_test_device({1}));
 }
 
 void Workbench::connect(Network& network, int self, std::vector<Channels::Peer> peers, std::unique_ptr<Device> device) {
@@ -89,6 +89,7 @@ double relative_error(const std::vector<float>& actual, const std::vector<double
 }
 
 void for_each_vector_width(const std::function<void()>& body) {
+  if (tests_a_card()) return body();
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     SCOPED_TRACE(hwy::TargetName(target));
     hwy::SetSupportedTargetsForTest(target);

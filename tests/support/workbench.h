@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "common/device/cpu/cpu_device.h"
 #include "common/program/program.h"
+#include "tests/support/devices.h"
 
 namespace weft::test {
 
@@ -11,7 +11,7 @@ namespace weft::test {
 class Workbench {
  public:
   // Alone.
-  explicit Workbench(std::unique_ptr<Device> device = make_cpu_device({2}));
+  explicit Workbench(std::unique_ptr<Device> device = make_test_device({2}));
   // Node 0 or 1 of a network. Nothing sends heartbeats unless the test does.
   Workbench(Network& network, int self, const std::function<std::string(int)>& address_of);
 
@@ -43,7 +43,7 @@ std::vector<float> random_values(std::mt19937& random, int64_t count);
 // The distance between the two over the length of `expected`. Infinite if either holds NaN, or they differ in size.
 double relative_error(const std::vector<float>& actual, const std::vector<double>& expected);
 
-// Calls body once for each vector width that this processor has.
+// Calls body once for each vector width that this processor has, or just once for a card.
 void for_each_vector_width(const std::function<void()>& body);
 
 }  // namespace weft::test

@@ -241,18 +241,7 @@ Kernel compile(const op::AttendGradient& op) {
 }
 
 Kernel compile(const op::Rotate& op) {
-  const int64_t steps = op.in.size(1);
-  const int64_t half = op.head_size / 2;
-  std::vector<float> turns(steps * op.head_size);
-  for (int64_t i = 0; i < half; ++i) {
-    const double speed =
-        (op.backward ? -1 : 1) * std::pow(op.base, -static_cast<double>(i) / static_cast<double>(half));
-    for (int64_t step = 0; step < steps; ++step) {
-      turns[step * op.head_size + i] = static_cast<float>(std::cos(speed * static_cast<double>(step)));
-      turns[step * op.head_size + half + i] = static_cast<float>(std::sin(speed * static_cast<double>(step)));
-    }
-  }
-  return {[op, turns = std::move(turns)](std::byte*) {
+  return {[op, turns = op.turns()](std::byte*) {
     parallel_for(op.in.size(0) * op.in.size(1), op.in.size(2),
                  [&](Range rows) { HWY_DYNAMIC_DISPATCH(rotate)(op, turns.data(), rows); });
   }};

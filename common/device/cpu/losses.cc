@@ -155,12 +155,8 @@ void point_loss(const op::PointLoss& op, Range range, double* total) {
     });
     *total += sum_of(sums);
   }
-  for (int64_t i = range.begin; op.verdicts && i < range.end; ++i) {
-    const float label = op.binary && labels[i] >= 0.5F ? 1 : 0;
-    const float prediction = predictions[i] > 0 ? 1 : 0;
-    op.verdicts.data<op::Verdict>()[i] = {label, std::abs(predictions[i] - labels[i]), std::abs(label - prediction),
-                                          prediction, predictions[i]};
-  }
+  for (int64_t i = range.begin; op.verdicts && i < range.end; ++i)
+    op.verdicts.data<op::Verdict>()[i] = op::judge_point(op.binary, predictions[i], labels[i]);
 }
 
 }  // namespace

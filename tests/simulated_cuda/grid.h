@@ -1,0 +1,50 @@
+// Stands in for the module's grid.cuh and sort.cuh.
+#pragma once
+
+#define WEFT_CUDA_GRID
+#define WEFT_CUDA_SORT
+
+#include <numeric>
+
+#include "common/device/cuda/launcher.h"
+#include "tests/simulated_cuda/card.h"
+
+namespace weft::cuda {
+
+// Of one thread.
+struct Crew {
+  bool leads() const { return true; }
+
+  void each(int64_t columns, auto body) const {
+    for (int64_t column = columns; column-- > 0;) body(column);
+  }
+
+  template <class T>
+  T reduce(int64_t columns, T result, auto term, auto combine) const {
+    each(columns, [&](int64_t column) { result = combine(result, static_cast<T>(term(column))); });
+    return result;
+  }
+};
+
+template <class Body>
+void for_each(const Launcher& launcher, int64_t count, Body body) {
+  static_assert(std::is_trivially_copyable_v<Body> && sizeof(Body) <= 4096, "a kernel's arguments are copied as bytes");
+  if (!launcher.rehearses) simulated::enqueue(launcher.stream, [=] { Crew().each(count, body); });
+}
+
+void for_each_row(const Launcher& launcher, int64_t rows, int64_t /*columns*/, auto body) {
+  for_each(launcher, rows, [body](int64_t row) { body(Crew(), row); });
+}
+
+inline void sort_pairs(Launcher& launcher, const uint32_t* keys, uint32_t* sorted_keys, const int32_t* values,
+                       int32_t* sorted_values, int count, int bits) {
+  for_each(launcher, 1, [=](int64_t) {
+    std::vector<int> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int i) { return keys[i] & ((uint64_t{1} << bits) - 1); });
+    for (int i = 0; i < count; ++i)
+      std::tie(sorted_keys[i], sorted_values[i]) = std::pair(keys[order[i]], values[order[i]]);
+  });
+}
+
+}  // namespace weft::cuda
