@@ -47,10 +47,11 @@ seed() { # TARGET FILE...
   (($# == 1)) || cp --backup=numbered "${@:2}" "build/corpus/$1"
 }
 seed job examples/*.pbtxt tests/stored/run_1/job.pbtxt tests/stored/state_1/jobs/1/job.pb
-seed data tests/reference/{f2,labels,version_2_i2,fortran_big_endian_f8}.npy tests/stored/run_1/text.txt
+seed data tests/reference/{f2,labels,version_2_i2,fortran_big_endian_f8}.npy tests/reference/tiny.{png,jpg} tests/stored/run_1/text.txt
 seed checkpoint tests/stored/run_1/checkpoints/*
 seed wire
 printf '\0\0\10\2\0\0\0\2\0\0\0\1ab' | tee build/corpus/data/idx | gzip >build/corpus/data/idx.gz
+printf 's,x,y\na,1.5,p\na,"2",q\na,3,p\nb,,q\n' >build/corpus/data/csv
 export reports seconds=${2:-600}
 # shellcheck disable=SC2016
 echo "${3:-job data checkpoint wire}" | xargs -n 1 -P "$(nproc)" bash -c '
