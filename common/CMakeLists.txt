@@ -10,3 +10,6 @@ file(GLOB kernels CONFIGURE_DEPENDS device/cpu/*.cc)
 set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
 target_compile_definitions(weft_common PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
+# These also get Highway's target for AVX512-BF16.
+set_source_files_properties(device/cpu/matmul.cc device/cpu/recurrence.cc PROPERTIES COMPILE_OPTIONS
+  "-O3;-ffp-contract=fast;-UHWY_DISABLED_TARGETS;-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_SPR|HWY_AVX10_2)")

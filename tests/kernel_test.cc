@@ -53,7 +53,7 @@ class Kernels : public testing::Test {
 };
 
 void Kernels::check_matmul(int64_t m, int64_t n, int64_t k) {
-  const bool updates = k <= 1024 && coin();
+  const bool updates = k <= 1024 && coin() && !tests_a_card();
   const auto kind = static_cast<Activation>(between(0, 3));
   const auto threads = static_cast<int>(between(1, 5));
   Workbench bench(make_test_device({threads, bfloat16}));
@@ -191,7 +191,7 @@ TEST_F(Kernels, ConvolutionMatchesPlainLoopsOnTheFastPaths) {
 
 TEST_F(Kernels, Bfloat16RoundsTheFactorsAndNothingElse) {
   bfloat16 = true;
-  for_each_vector_width([&] {
+  const auto check = [&] {
     for (int round = 0; round < 40; ++round) check_matmul(between(1, 70), between(1, 140), between(1, 70));
     check_matmul(between(200, 400), between(200, 400), between(1025, 1500));
     for (int round = 0; round < 6; ++round) {
@@ -200,7 +200,46 @@ TEST_F(Kernels, Bfloat16RoundsTheFactorsAndNothingElse) {
       check_convolution({between(1, 5), between(1, 20), between(5, 9), between(5, 9)}, between(1, 35), window);
     }
     check_convolution({8, 16, 20, 20}, 32, {{3, 3}, {1, 1}, {1, 1}});
-  });
+  };
+  // The processor's own instructions for it belong to no width.
+  check();
+  for_each_vector_width(check);
+}
+
+TEST_F(Kernels, Bfloat16RecurrencesFollowFp32Ones) {
+  const auto check = [&] {
+    const Cell cell = coin() ? Cell::kLstm : Cell::kGru;
+    const Shape size{between(1, 9), 5, between(1, 90)};
+    const auto seed = static_cast<unsigned>(between(0, 1000));
+    const auto results = [&](bool rounds) {
+      Workbench bench(make_test_device({2, rounds}));
+      const auto steps = [&](int64_t runs) { return bench.tensor({size[0], size[1], runs * size[2]}); };
+      const op::Recurrence of{bench.tensor({gate_count(cell) * size[2], size[2]}), {}, {}, cell, false};
+      const op::Recur forward{steps(1), steps(1), steps(saved_count(cell)), {}, steps(gate_count(cell)), {}, {}, of};
+      const op::RecurGradient backward{steps(gate_count(cell)), {}, {}, steps(1), forward.previous, forward.saved, of};
+      const Program program = bench.compile({forward, backward});
+      bench.start();
+      std::mt19937 random(seed);
+      for (const Tensor& tensor : {of.weight, forward.projected, backward.gradient}) {
+        std::vector<float> values = random_values(random, tensor.count());
+        for (float& value : values) value /= tensor.same_view(of.weight) ? std::sqrt(static_cast<float>(size[2])) : 1;
+        bench.write(tensor, values);
+      }
+      program.run(0);
+      return std::array{bench.read(forward.out), bench.read(backward.projected_gradient)};
+    };
+    const auto exact = results(false);
+    const auto rounded = results(true);
+    for (size_t i = 0; i < 2; ++i) {
+      // Half of bfloat16's last place.
+      EXPECT_LT(relative_error(rounded[i], {exact[i].begin(), exact[i].end()}), 1.0 / 256) << to_string(size);
+      EXPECT_NE(rounded[i], exact[i]);
+    }
+  };
+  for (int round = 0; round < 8; ++round) {
+    check();
+    for_each_vector_width(check);
+  }
 }
 
 TEST_F(Kernels, ActivationsAreRightAtExtremesAndKeepNaN) {

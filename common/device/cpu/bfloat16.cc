@@ -1,5 +1,6 @@
-// Products of factors that are rounded to bfloat16. oneDNN multiplies them where the processor can. Elsewhere they are
-// widened again for the fp32 kernels, which gives the same products.
+// Products of factors that are rounded to bfloat16. Weft's own kernels round them as they read them, and oneDNN's take
+// copies. Without instructions for it, the copies are fp32 again, which gives the same products.
+#include "common/device/cpu/convolution.h"
 #include "common/device/cpu/cpu_device.h"
 #include "common/device/cpu/kernels.h"
 #include "common/device/cpu/parallel.h"
@@ -30,9 +31,7 @@ void round_numbers(const op::Copy& op, Range range) {
   const float* in = op.in.data();
   if (op.out.type() == DataType::kBFloat16) return narrow_numbers(in, op.out.data<hwy::bfloat16_t>(), range);
   float* out = op.out.data();
-  for_each_vector(range, [&](int64_t i, auto lanes) {
-    lanes.store(hn::PromoteTo(Floats(), hn::DemoteTo(Halves(), lanes.load(in + i))), out + i);
-  });
+  for_each_vector(range, [&](int64_t i, auto lanes) { lanes.store(rounded(lanes.load(in + i)), out + i); });
 }
 
 }  // namespace
@@ -75,13 +74,25 @@ Kernel with_rounded(const Op& op) {
   return {launch, offsets[2] + product.scratch_bytes};
 }
 
+Kernel convolve_rounded(const auto& op) {
+  return fastest_for(op) == Method::kWinograd ? winograd::compile(op, /*rounds=*/true) : with_rounded(op);
+}
+
 }  // namespace
 
 bool takes_bfloat16(const Operation& operation) {
   Operation copy = operation;
-  if (factors_of(copy).empty() || factors_of(copy).front()->type() != DataType::kBFloat16) return false;
-  const auto* product = std::get_if<op::Matmul>(&operation);
-  return onednn::multiplies_bfloat16() && (product == nullptr || !product->update);
+  const std::vector<Tensor*> factors = factors_of(copy);
+  if (factors.empty() || factors.front()->type() != DataType::kBFloat16 || !onednn::multiplies_bfloat16()) return false;
+  return std::visit(
+      []<class Op>(const Op& op) {
+        if constexpr (requires { fastest_for(op); }) return fastest_for(op) == Method::kLibrary;
+        // oneDNN may have AMX, which is several times faster than any vectors.
+        if constexpr (std::is_same_v<Op, op::Matmul>)
+          return !op.update && (!multiplies_pairs() || onednn::has_matrix_units());
+        return false;
+      },
+      operation);
 }
 
 Kernel compile_in_bfloat16(const op::Copy& op) {
@@ -89,10 +100,13 @@ Kernel compile_in_bfloat16(const op::Copy& op) {
   return over_ranges(op, HWY_DYNAMIC_POINTER(round_numbers), op.out.count());
 }
 
-Kernel compile_in_bfloat16(const op::Matmul& op) { return with_rounded(op); }
-Kernel compile_in_bfloat16(const op::Convolve& op) { return with_rounded(op); }
-Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) { return with_rounded(op); }
-Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) { return with_rounded(op); }
+Kernel compile_in_bfloat16(const op::Matmul& op) {
+  return multiplies_pairs() && !has_bfloat16(op) ? compile_tiled(op, /*rounds=*/true) : with_rounded(op);
+}
+
+Kernel compile_in_bfloat16(const op::Convolve& op) { return convolve_rounded(op); }
+Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op) { return convolve_rounded(op); }
+Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op) { return convolve_rounded(op); }
 
 void to_bfloat16(std::span<const float> numbers, std::byte* narrow) {
   HWY_DYNAMIC_DISPATCH(narrow_numbers)(numbers.data(), reinterpret_cast<hwy::bfloat16_t*>(narrow),

@@ -5,29 +5,36 @@
 namespace weft::cpu {
 namespace {
 
-Kernel compile_fastest(const auto& op, const Tensor& weight, const Convolution& convolution) {
+Method fastest(const Tensor& weight, const Convolution& convolution, bool makes_weight) {
   const bool plain =
       convolution.window.dilation == std::array<int64_t, 2>{1, 1} && weight.size(1) == convolution.in_channels;
-  if (!plain) return onednn::compile(op);
-  if (winograd::suits(convolution)) return winograd::compile(op);
+  if (plain && winograd::suits(convolution)) return Method::kWinograd;
+  return plain && makes_weight && patches::suits(convolution) ? Method::kPatches : Method::kLibrary;
+}
+
+Kernel compile_fastest(const auto& op) {
   if constexpr (requires { patches::compile(op); }) {
-    if (patches::suits(convolution)) return patches::compile(op);
+    if (fastest_for(op) == Method::kPatches) return patches::compile(op);
   }
-  return onednn::compile(op);
+  return fastest_for(op) == Method::kWinograd ? winograd::compile(op, /*rounds=*/false) : onednn::compile(op);
 }
 
 }  // namespace
 
-Kernel compile(const op::Convolve& op) {
-  return compile_fastest(op, op.weight, Convolution::of(op.in, op.out, op.window));
+Method fastest_for(const op::Convolve& op) {
+  return fastest(op.weight, Convolution::of(op.in, op.out, op.window), false);
 }
 
-Kernel compile(const op::ConvolveInputGradient& op) {
-  return compile_fastest(op, op.weight, Convolution::of(op.out, op.gradient, op.window));
+Method fastest_for(const op::ConvolveInputGradient& op) {
+  return fastest(op.weight, Convolution::of(op.out, op.gradient, op.window), false);
 }
 
-Kernel compile(const op::ConvolveWeightGradient& op) {
-  return compile_fastest(op, op.weight_gradient, Convolution::of(op.in, op.gradient, op.window));
+Method fastest_for(const op::ConvolveWeightGradient& op) {
+  return fastest(op.weight_gradient, Convolution::of(op.in, op.gradient, op.window), true);
 }
+
+Kernel compile(const op::Convolve& op) { return compile_fastest(op); }
+Kernel compile(const op::ConvolveInputGradient& op) { return compile_fastest(op); }
+Kernel compile(const op::ConvolveWeightGradient& op) { return compile_fastest(op); }
 
 }  // namespace weft::cpu

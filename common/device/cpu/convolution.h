@@ -23,12 +23,18 @@ struct Convolution {
   int64_t padded_out_channels() const { return round_up(out_channels, kWidestVector); }
 };
 
+enum class Method : uint8_t { kLibrary, kWinograd, kPatches };
+Method fastest_for(const op::Convolve& op);
+Method fastest_for(const op::ConvolveInputGradient& op);
+Method fastest_for(const op::ConvolveWeightGradient& op);
+
 // For 3x3 and 5x5 kernels with stride 1 and enough channels: about a third of the multiplications.
 namespace winograd {
 bool suits(const Convolution& convolution);
-Kernel compile(const op::Convolve& op);
-Kernel compile(const op::ConvolveInputGradient& op);
-Kernel compile(const op::ConvolveWeightGradient& op);
+// With `rounds`, the factors are rounded to bfloat16 as they are read.
+Kernel compile(const op::Convolve& op, bool rounds);
+Kernel compile(const op::ConvolveInputGradient& op, bool rounds);
+Kernel compile(const op::ConvolveWeightGradient& op, bool rounds);
 }  // namespace winograd
 
 // For the weight gradient of a net's first layer, with its few channels: a product with a matrix of windows.

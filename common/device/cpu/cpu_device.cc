@@ -21,6 +21,8 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(DeviceSettings settings) : bfloat16_(settings.bfloat16) {
+    // So that ONEDNN_MAX_CPU_ISA holds Weft's own kernels back too. Wider targets have lower bits.
+    if (!cpu::onednn::uses_avx512()) hwy::DisableTargets(HWY_AVX2 - 1);
     // Until the vector width is chosen, a kernel's pointer leads to a stub that probes the processor on every call.
     hwy::GetChosenTarget().Update(hwy::SupportedTargets());
     omp_set_num_threads(settings.threads);

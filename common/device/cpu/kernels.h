@@ -49,6 +49,11 @@ Kernel compile_in_bfloat16(const op::Matmul& op);
 Kernel compile_in_bfloat16(const op::Convolve& op);
 Kernel compile_in_bfloat16(const op::ConvolveInputGradient& op);
 Kernel compile_in_bfloat16(const op::ConvolveWeightGradient& op);
+Kernel compile_in_bfloat16(const op::Recur& op);
+Kernel compile_in_bfloat16(const op::RecurGradient& op);
+
+// Weft's own product, which can round its factors as it reads them.
+Kernel compile_tiled(const op::Matmul& op, bool rounds);
 
 bool accepts(const op::Matmul& op);
 // For an operation with kBFloat16 tensors.

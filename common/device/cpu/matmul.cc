@@ -91,7 +91,7 @@ void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task,
                 float* scratch) {
   const bool swapped = schedule.swapped;
   const Product product{view_of(swapped ? op.b : op.a, swapped), view_of(swapped ? op.a : op.b, swapped), op.a.size(1),
-                        schedule.blocking};
+                        schedule.blocking, schedule.rounds};
   const Range rows = schedule.rows_of(task);
   const Range columns = schedule.columns_of(task);
   const int64_t width = op.b.size(1);
@@ -125,13 +125,17 @@ Kernel compile(const op::Matmul& op) {
   // oneDNN is as fast or faster unless it would have to transpose the weights; see bench/kernel_bench.cc.
   constexpr int64_t kFewestRows = 4;
   if (!op.update && (op.b.strides()[1] == 1 || op.a.size(0) < kFewestRows)) return onednn::compile(op);
+  return compile_tiled(op, /*rounds=*/false);
+}
 
+Kernel compile_tiled(const op::Matmul& op, bool rounds) {
   const ProductSchedule schedule = schedule_product({.rows = op.a.size(0),
                                                      .columns = op.b.size(1),
                                                      .depth = op.a.size(1),
                                                      .a_transposed = op.a.strides()[1] != 1,
                                                      .b_transposed = op.b.strides()[1] != 1,
-                                                     .single_pass = op.update.has_value()});
+                                                     .single_pass = op.update.has_value(),
+                                                     .rounds = rounds});
   const int64_t shared = schedule.swapped ? schedule.rows * round_up(schedule.columns, kWidestVector) : 0;
   const int64_t each = schedule.blocking.scratch_floats();
   const auto launch = [op, schedule, shared, each](std::byte* scratch) {

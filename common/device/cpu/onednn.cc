@@ -138,12 +138,16 @@ dnnl::convolution_forward::primitive_desc hint(const dnnl::engine& engine, op::C
   return describe_forward(engine, op);
 }
 
-}  // namespace
-
-bool multiplies_bfloat16() {
-  const auto needed = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+bool has(dnnl::cpu_isa instructions) {
+  const auto needed = static_cast<unsigned>(instructions);
   return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
+
+}  // namespace
+
+bool multiplies_bfloat16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_matrix_units() { return has(dnnl::cpu_isa::avx512_core_amx); }
+bool uses_avx512() { return has(dnnl::cpu_isa::avx512_core); }
 
 Kernel compile(const op::Copy& op) {
   Sequence sequence;

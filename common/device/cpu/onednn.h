@@ -7,6 +7,8 @@ namespace weft::cpu::onednn {
 
 // Whether this processor has instructions for it. If so, the factors of products and convolutions may be kBFloat16.
 bool multiplies_bfloat16();
+bool has_matrix_units();
+bool uses_avx512();
 
 Kernel compile(const op::Copy& op);
 // Without an update.

@@ -85,6 +85,63 @@ inline void pack_block(const MatrixView& b, Range depth, Range columns, float* p
   }
 }
 
+// The same as [panel][pair][kPanel].
+inline void pack_pairs(const MatrixView& b, Range depth, Range columns, float* packed) {
+  const int64_t pairs = ceil_div(depth.size(), 2);
+  const auto place = [&](int64_t pair, int64_t column) {
+    return packed + (column - columns.begin) / kPanel * kPanel * pairs + pair * kPanel +
+           (column - columns.begin) % kPanel;
+  };
+  if (!b.transposed) {
+    // Row by row, since this factor may be a weight that streams from memory.
+    for (int64_t k = depth.begin; k < depth.end; k += 2) {
+      for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
+        pair_rows(b.at(k, column), k + 1 < depth.end ? b.stride : 0, std::min(kPanel, columns.end - column),
+                  place((k - depth.begin) / 2, column));
+      }
+    }
+    return;
+  }
+  HWY_ALIGN float square[kLanes * kLanes];
+  for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
+    const int64_t width = std::min(kLanes, columns.end - column);
+    for (int64_t k = depth.begin; k < depth.end; k += 2 * kLanes) {
+      const int64_t count = std::min(2 * kLanes, depth.end - k);
+      for (int64_t i = 0; i < width; ++i) pair_neighbours(b.at(k, column + i), count, square + i * kLanes);
+      transpose(square, kLanes, width, ceil_div(count, 2), place((k - depth.begin) / 2, column), kPanel, true);
+    }
+  }
+}
+
+// Makes the rows of one tile of the left factor ready, in a band if they cannot be read where they lie.
+template <bool kPairs>
+struct LeftRows {
+  HWY_INLINE Strides strides() const {
+    if (kPairs && a.transposed) return {1, kBandRows, kPanel, kPanel};
+    return {kPairs || a.transposed ? band_stride : a.stride, 1, kPanel, kPanel};
+  }
+
+  HWY_INLINE const float* of(Range tile) const {
+    const float* start = a.at(tile.begin, depth.begin);
+    if (!a.transposed) {
+      for (int64_t i = 0; kPairs && i < tile.size(); ++i)
+        pair_neighbours(start + i * a.stride, depth.size(), band + i * band_stride);
+      return kPairs ? band : start;
+    }
+    const int64_t in_band = (tile.begin - rows.begin) % kBandRows;
+    const int64_t height = std::min(kBandRows, rows.end - tile.begin);
+    if (in_band == 0 && !kPairs) transpose(start, a.stride, depth.size(), height, band, band_stride, true);
+    for (int64_t k = 0; in_band == 0 && kPairs && k < depth.size(); k += 2)
+      pair_rows(start + k * a.stride, k + 1 < depth.size() ? a.stride : 0, height, band + k / 2 * kBandRows);
+    return band + in_band * strides().a_row;
+  }
+
+  MatrixView a;
+  Range rows, depth;
+  float* band;
+  int64_t band_stride;
+};
+
 // Where a tile lies, and which stretch of the shared dimension it has summed.
 struct TilePlace {
   Range rows, columns;
@@ -94,11 +151,13 @@ struct TilePlace {
 // Multiplies `rows` of the left factor by one packed block, handing each tile to the epilogue, which has:
 //   prefetch(place, list)   names what finish will touch
 //   finish(place, tile)     consumes the tile, whose rows are kPanel apart
-template <class Epilogue>
+template <bool kPairs, class Epilogue>
 void multiply_block(const Product& product, Range rows, Range columns, Range depth, const float* packed, float* band,
                     const Epilogue& epilogue) {
   const MatrixView& left = product.a;
-  const Strides strides{left.transposed ? product.blocking.band_stride() : left.stride, 1, kPanel, kPanel};
+  const LeftRows<kPairs> left_rows{left, rows, depth, band, product.blocking.band_stride()};
+  const Strides strides = left_rows.strides();
+  const int64_t steps = ceil_div(depth.size(), kPairs ? 2 : 1);
   const int64_t panels = ceil_div(columns.size(), kPanel);
   // Each panel prefetches this much of each of the next rows.
   const int64_t instalment = left.transposed ? 0 : ceil_div(ceil_div(depth.size(), kPanel), panels) * kPanel;
@@ -106,14 +165,7 @@ void multiply_block(const Product& product, Range rows, Range columns, Range dep
 
   for (int64_t row = rows.begin; row < rows.end; row += kTileRows) {
     const Range tile_rows{row, std::min(rows.end, row + kTileRows)};
-    const float* a = left.at(row, depth.begin);
-    if (left.transposed) {
-      const int64_t in_band = (row - rows.begin) % kBandRows;
-      if (in_band == 0) {
-        transpose(a, left.stride, depth.size(), std::min(kBandRows, rows.end - row), band, strides.a_row, true);
-      }
-      a = band + in_band * strides.a_row;
-    }
+    const float* a = left_rows.of(tile_rows);
     for (int64_t panel = 0; panel < panels; ++panel) {
       const int64_t column = columns.begin + panel * kPanel;
       const TilePlace place{
@@ -122,11 +174,11 @@ void multiply_block(const Product& product, Range rows, Range columns, Range dep
       epilogue.prefetch(place, prefetches);
       for (int64_t k = panel * instalment; k < std::min(depth.size(), (panel + 1) * instalment); k += kPanel) {
         for (int64_t next = kTileRows; next < std::min(2 * kTileRows, rows.end - row); ++next) {
-          prefetches.add(a + next * strides.a_row + k);
+          prefetches.add(left.at(row + next, depth.begin + k));
         }
       }
-      tile_kernel(tile_rows.size(), place.columns.size())(a, packed + panel * kPanel * depth.size(), tile, depth.size(),
-                                                          strides, prefetches.all());
+      tile_kernel<kPairs>(tile_rows.size(), place.columns.size())(a, packed + panel * kPanel * steps, tile, steps,
+                                                                  strides, prefetches.all());
       epilogue.finish(place, tile);
     }
   }
@@ -139,8 +191,17 @@ void multiply(const Product& product, Range rows, Range columns, float* scratch,
     for (int64_t k = 0; k < product.depth; k += blocking.depth) {
       const Range block_columns{column, std::min(columns.end, column + blocking.columns)};
       const Range depth{k, std::min(product.depth, k + blocking.depth)};
+      float* band = scratch + blocking.block_floats();
+      // Other targets would only imitate it, and more slowly than with factors that are rounded beforehand.
+      if constexpr (HWY_NATIVE_DOT_BF16) {
+        if (product.rounds) {
+          pack_pairs(product.b, depth, block_columns, scratch);
+          multiply_block<true>(product, rows, block_columns, depth, scratch, band, epilogue);
+          continue;
+        }
+      }
       pack_block(product.b, depth, block_columns, scratch);
-      multiply_block(product, rows, block_columns, depth, scratch, scratch + blocking.block_floats(), epilogue);
+      multiply_block<false>(product, rows, block_columns, depth, scratch, band, epilogue);
     }
   }
 }

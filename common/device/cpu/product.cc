@@ -1,5 +1,6 @@
 #include "common/device/cpu/product.h"
 
+#include <hwy/targets.h>
 #include <unistd.h>
 
 #include <limits>
@@ -9,13 +10,13 @@
 namespace weft::cpu {
 namespace {
 
-Blocking choose_blocking(int64_t depth, int64_t columns, bool single_pass) {
+Blocking choose_blocking(const ProductShape& shape, int64_t columns) {
+  const int64_t depth = shape.depth;
   // The rest of the L2 cache is for what streams past the block.
-
-  const int64_t budget = level2_cache_bytes() / 4 / static_cast<int64_t>(sizeof(float));
+  const int64_t budget = level2_cache_bytes() / 4 / (shape.rounds ? 2 : 4);
   columns = round_up(columns, kWidestPanel);
   // Shallower blocks would revisit the result too often.
-  const int64_t deepest = single_pass ? depth : std::clamp<int64_t>(budget / columns, 256, kMaxBlockDepth);
+  const int64_t deepest = shape.single_pass ? depth : std::clamp<int64_t>(budget / columns, 256, kMaxBlockDepth);
   const int64_t block_depth = std::min(depth, round_up(ceil_div(depth, ceil_div(depth, deepest)), kWidestVector));
   const int64_t widest = std::max(kWidestPanel, budget / block_depth / kWidestPanel * kWidestPanel);
   return {block_depth, round_up(ceil_div(columns, ceil_div(columns, widest)), kWidestPanel)};
@@ -33,7 +34,8 @@ double cost(const ProductShape& shape, const ProductSchedule& schedule) {
   const bool a_transposed = schedule.swapped ? !shape.b_transposed : shape.a_transposed;
   const bool b_transposed = schedule.swapped ? !shape.a_transposed : shape.b_transposed;
   // A tile one vector wide waits for its loads.
-  const double arithmetic = rows * std::max(columns, 1.5 * kWidestVector) * depth / kProductsPerCycle;
+  const double arithmetic =
+      rows * std::max(columns, 1.5 * kWidestVector) * depth / kProductsPerCycle / (shape.rounds ? 2 : 1);
   const auto a_passes = static_cast<double>(ceil_div(width, schedule.blocking.columns));
   // Threads that take the same rows of a weight in every product keep them in their own caches.
   const double sharing = schedule.column_parts > 1 && (schedule.swapped || shape.single_pass) ? 1.1 : 1;
@@ -44,6 +46,8 @@ double cost(const ProductShape& shape, const ProductSchedule& schedule) {
 }  // namespace
 
 int64_t level2_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), int64_t{512} << 10); }
+
+bool multiplies_pairs() { return (hwy::SupportedTargets() & HWY_AVX3_ZEN4) != 0; }
 
 Range ProductSchedule::rows_of(int task) const { return even_part(rows, row_parts, task / column_parts); }
 
@@ -62,8 +66,8 @@ ProductSchedule schedule_product(const ProductShape& shape) {
     for (int row_parts = 1; row_parts <= std::min<int64_t>(threads, rows); ++row_parts) {
       const auto column_parts =
           static_cast<int>(std::min<int64_t>(threads / row_parts, ceil_div(columns, kWidestVector)));
-      const Blocking blocking = choose_blocking(shape.depth, ceil_div(columns, column_parts), shape.single_pass);
-      const ProductSchedule candidate{swapped, rows, columns, row_parts, column_parts, blocking};
+      const Blocking blocking = choose_blocking(shape, ceil_div(columns, column_parts));
+      const ProductSchedule candidate{swapped, rows, columns, row_parts, column_parts, blocking, shape.rounds};
       if (const double candidate_cost = cost(shape, candidate); candidate_cost < best_cost) {
         best = candidate;
         best_cost = candidate_cost;

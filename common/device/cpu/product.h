@@ -15,6 +15,8 @@ constexpr int64_t kMaxBlockDepth = 1024;
 
 // Of one core.
 int64_t level2_cache_bytes();
+// Whether the vector width in use has instructions for products of bfloat16.
+bool multiplies_pairs();
 
 struct MatrixView {
   const float* data;
@@ -43,6 +45,18 @@ struct Product {
   MatrixView a, b;
   int64_t depth;
   Blocking blocking;
+  // The factors, to bfloat16. Only if multiplies_pairs().
+  bool rounds;
+};
+
+// A right factor of [depth, columns] that is packed whole, for many products.
+struct PackedFactor {
+  float* panels;
+  int64_t depth, columns;
+  // It and what it multiplies are rounded to bfloat16, as pairs.
+  bool rounds;
+
+  int64_t steps() const { return rounds ? ceil_div(depth, 2) : depth; }
 };
 
 // How one product is divided among threads and into blocks.
@@ -53,6 +67,7 @@ struct ProductSchedule {
   int64_t rows, columns;
   int row_parts, column_parts;
   Blocking blocking;
+  bool rounds;
 
   int tasks() const { return row_parts * column_parts; }
   Range rows_of(int task) const;
@@ -64,6 +79,7 @@ struct ProductShape {
   bool a_transposed, b_transposed;
   // Each tile must come out finished and in place, because there is no result to keep partial sums in.
   bool single_pass;
+  bool rounds;
 };
 
 // Picks the cheapest schedule for the calling thread's OpenMP team.

@@ -13,22 +13,30 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-// Packs `panels` of a [depth, columns] factor.
-void pack_weight(const MatrixView& weight, int64_t depth, int64_t columns, Range panels, float* packed) {
-  const Range own{panels.begin * kWidestPanel, std::min(columns, panels.end * kWidestPanel)};
-  pack_block(weight, {0, depth}, own, packed + own.begin * depth);
+void pack_weight(const MatrixView& weight, const PackedFactor& packed, Range panels) {
+  const Range own{panels.begin * kWidestPanel, std::min(packed.columns, panels.end * kWidestPanel)};
+  (packed.rounds ? pack_pairs : pack_block)(weight, {0, packed.depth}, own, packed.panels + own.begin * packed.steps());
 }
 
-// c = a packed, or c += a packed, in pieces of the packed factor that stay in the L1 cache.
-void multiply_packed(const float* a, const float* packed, float* c, const Shape& size, Strides strides) {
-  const int64_t depth = size[2];
+// c = a weight, or c += a weight, in pieces of the weight that stay in the L1 cache. `room` is for the rows' pairs.
+void multiply_packed(const float* a, const PackedFactor& weight, float* c, int64_t rows, Strides strides, float* room) {
+  const int64_t depth = weight.steps();
+  if (weight.rounds) {
+    const int64_t stride = round_up(depth, kWidestVector) + kWidestVector;
+    for (int64_t row = 0; row < rows; ++row)
+      pair_neighbours(a + row * strides.a_row, weight.depth, room + row * stride);
+    a = room;
+    strides.a_row = stride;
+  }
   constexpr int64_t kDepth = 4096 / kPanel;
   const bool accumulate = strides.accumulate;
-  for (int64_t column = 0; column < size[1]; column += kPanel) {
+  for (int64_t column = 0; column < weight.columns; column += kPanel) {
     for (int64_t k = 0; k < depth; k += kDepth) {
       strides.accumulate = accumulate || k > 0;
-      multiply_in_cache(a + k, packed + column * depth + k * kPanel, c + column, size[0],
-                        std::min(kPanel, size[1] - column), std::min(kDepth, depth - k), strides);
+      (weight.rounds ? multiply_in_cache<true>
+                     : multiply_in_cache<false>)(a + k, weight.panels + column * depth + k * kPanel, c + column, rows,
+                                                 std::min(kPanel, weight.columns - column), std::min(kDepth, depth - k),
+                                                 strides);
     }
   }
 }
@@ -54,13 +62,13 @@ HWY_INLINE bool is_padding(const op::Recurrence& of, int64_t sample, int64_t ste
 }
 
 template <Cell kCell>
-void recur_with(const op::Recur& op, const float* packed, Range samples, float* scratch) {
+void recur_with(const op::Recur& op, const PackedFactor& packed, Range samples, float* scratch) {
   constexpr int kGates = gate_count(kCell);
   const int64_t steps = op.out.size(1);
   const int64_t units = op.out.size(2);
   const int64_t state_size = state_count(kCell) * units;
   const int64_t stride = round_up(kGates * units, kWidestVector) + kWidestVector;
-  const Shape size{samples.size(), kGates * units, units};
+
   float* const gates = scratch;
   float* const states = gates + samples.size() * stride;
   if (op.start) {
@@ -72,7 +80,8 @@ void recur_with(const op::Recur& op, const float* packed, Range samples, float* 
   const float* const peephole_weights = op.of.peepholes.data();
   for (int64_t done = 0; done < steps; ++done) {
     const int64_t step = op.of.reversed ? steps - 1 - done : done;
-    multiply_packed(states, packed, gates, size, {state_size, 1, kPanel, stride});
+    multiply_packed(states, packed, gates, samples.size(), {state_size, 1, kPanel, stride},
+                    states + samples.size() * state_size);
     for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
       float* const state = states + (sample - samples.begin) * state_size;
       float* const out = step_of(op.out, sample, step);
@@ -111,14 +120,14 @@ void recur_with(const op::Recur& op, const float* packed, Range samples, float* 
 }
 
 template <Cell kCell>
-void recur_gradient_with(const op::RecurGradient& op, const float* packed, Range samples, float* scratch) {
+void recur_gradient_with(const op::RecurGradient& op, const PackedFactor& packed, Range samples, float* scratch) {
   constexpr int kGates = gate_count(kCell);
   const int64_t steps = op.gradient.size(1);
   const int64_t units = op.gradient.size(2);
   const int64_t padded = round_up(units, kWidestVector);
   // Each sample has its state's gradient and then a copy of the gates', whose own rows would share cache sets.
   const int64_t stride = 2 * padded + round_up(kGates * units, kWidestVector) + kWidestVector;
-  const Shape size{samples.size(), units, kGates * units};
+
   std::fill_n(scratch, samples.size() * stride, 0.0F);
   const float* const peephole_weights = op.of.peepholes.data();
   for (int64_t done = 0; done < steps; ++done) {
@@ -163,15 +172,16 @@ void recur_gradient_with(const op::RecurGradient& op, const float* packed, Range
       });
     }
     if (done + 1 < steps)
-      multiply_packed(scratch + 2 * padded, packed, scratch, size, {stride, 1, kPanel, stride, true});
+      multiply_packed(scratch + 2 * padded, packed, scratch, samples.size(), {stride, 1, kPanel, stride, true},
+                      scratch + samples.size() * stride);
   }
 }
 
-void recur(const op::Recur& op, const float* packed, Range samples, float* scratch) {
+void recur(const op::Recur& op, const PackedFactor& packed, Range samples, float* scratch) {
   (op.of.cell == Cell::kLstm ? recur_with<Cell::kLstm> : recur_with<Cell::kGru>)(op, packed, samples, scratch);
 }
 
-void recur_gradient(const op::RecurGradient& op, const float* packed, Range samples, float* scratch) {
+void recur_gradient(const op::RecurGradient& op, const PackedFactor& packed, Range samples, float* scratch) {
   (op.of.cell == Cell::kLstm ? recur_gradient_with<Cell::kLstm> : recur_gradient_with<Cell::kGru>)(op, packed, samples,
                                                                                                    scratch);
 }
@@ -192,35 +202,40 @@ namespace {
 // `factor` is the recurrent weight as the steps multiply by it.
 template <class Op>
 Kernel over_samples(const Op& op, const Tensor& factor, const Tensor& sequences,
-                    void (*body)(const Op&, const float*, Range, float*)) {
+                    void (*body)(const Op&, const PackedFactor&, Range, float*), bool rounds) {
   const int64_t depth = factor.size(0);
   const int64_t panels = ceil_div(factor.size(1), kWidestPanel);
   const int64_t packed_floats = panels * kWidestPanel * depth;
   const int64_t samples = sequences.size(0);
   const int tasks =
       static_cast<int>(std::min<int64_t>(samples, threads_for(sequences.count() * sequences.size(2) / 8)));
-  const int64_t task_floats = ceil_div(samples, tasks) * 7 * round_up(sequences.size(2), kWidestVector);
+  const int64_t task_floats = ceil_div(samples, tasks) * 10 * round_up(sequences.size(2), kWidestVector);
   const auto launch = [=](std::byte* scratch) {
-    auto* packed = reinterpret_cast<float*>(scratch);
+    const PackedFactor packed{reinterpret_cast<float*>(scratch), depth, factor.size(1), rounds};
     const MatrixView weight{factor.data(), sequences.size(2), std::is_same_v<Op, op::Recur>};
     parallel_for(panels, kWidestPanel * depth,
-                 [&](Range own) { HWY_DYNAMIC_DISPATCH(pack_weight)(weight, depth, factor.size(1), own, packed); });
+                 [&](Range own) { HWY_DYNAMIC_DISPATCH(pack_weight)(weight, packed, own); });
     run_tasks(tasks, [&](int task) {
-      body(op, packed, even_part(samples, tasks, task), packed + packed_floats + task * task_floats);
+      body(op, packed, even_part(samples, tasks, task), packed.panels + packed_floats + task * task_floats);
     });
   };
   return {launch, (packed_floats + tasks * task_floats) * sizeof(float)};
 }
 
+Kernel compile_steps(const op::Recur& op, bool rounds) {
+  return over_samples(op, op.of.weight.transposed(), op.out, HWY_DYNAMIC_POINTER(recur), rounds);
+}
+
+Kernel compile_steps(const op::RecurGradient& op, bool rounds) {
+  return over_samples(op, op.of.weight, op.gradient, HWY_DYNAMIC_POINTER(recur_gradient), rounds);
+}
+
 }  // namespace
 
-Kernel compile(const op::Recur& op) {
-  return over_samples(op, op.of.weight.transposed(), op.out, HWY_DYNAMIC_POINTER(recur));
-}
-
-Kernel compile(const op::RecurGradient& op) {
-  return over_samples(op, op.of.weight, op.gradient, HWY_DYNAMIC_POINTER(recur_gradient));
-}
+Kernel compile(const op::Recur& op) { return compile_steps(op, false); }
+Kernel compile(const op::RecurGradient& op) { return compile_steps(op, false); }
+Kernel compile_in_bfloat16(const op::Recur& op) { return compile_steps(op, true); }
+Kernel compile_in_bfloat16(const op::RecurGradient& op) { return compile_steps(op, true); }
 
 }  // namespace weft::cpu
 #endif

@@ -1,5 +1,7 @@
 // The inner kernel of every matrix product here. Included once for each Highway target.
 // A *tile* is the part of a result that fits in registers: kTileRows rows of one *panel* of columns.
+// A *pair* is two neighbours along the depth, rounded to bfloat16, in the room of one float. Processors that can
+// multiply pairs do twice the work in a step.
 #if defined(WEFT_CPU_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_CPU_TILE_INL_H
 #undef WEFT_CPU_TILE_INL_H
@@ -25,6 +27,40 @@ struct Strides {
   bool accumulate = false;
 };
 
+using Halves = hn::Repartition<hwy::bfloat16_t, Floats>;
+
+// Writes whole vectors.
+HWY_INLINE void pair_neighbours(const float* from, int64_t count, float* pairs) {
+  const auto store = [&](int64_t i, V low, V high) {
+    hn::StoreU(hn::BitCast(Floats(), hn::OrderedDemote2To(Halves(), low, high)), Floats(), pairs + i / 2);
+  };
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes)
+    store(i, hn::LoadU(Floats(), from + i), hn::LoadU(Floats(), from + i + kLanes));
+  if (i < count)
+    store(i, hn::LoadN(Floats(), from + i, count - i),
+          hn::LoadN(Floats(), from + i + kLanes, std::max<int64_t>(count - i - kLanes, 0)));
+}
+
+// Pairs each number of a row with the one `below` it, or with zero if that is 0. Writes whole vectors.
+HWY_INLINE void pair_rows(const float* row, int64_t below, int64_t count, float* pairs) {
+  for_each_vector({0, count}, [&](int64_t i, auto lanes) {
+    const V upper = lanes.load(row + i);
+    const V lower = below != 0 ? lanes.load(row + below + i) : splat(0);
+    const auto halves = hn::OrderedDemote2To(Halves(), hn::InterleaveWholeLower(Floats(), upper, lower),
+                                             hn::InterleaveWholeUpper(Floats(), upper, lower));
+    hn::StoreU(hn::BitCast(Floats(), halves), Floats(), pairs + i);
+  });
+}
+
+template <bool kPairs>
+HWY_INLINE V multiply_add(V left, V right, V sum) {
+  if constexpr (!kPairs) return hn::MulAdd(left, right, sum);
+  V odd = splat(0);
+  sum = hn::ReorderWidenMulAccumulate(Floats(), hn::BitCast(Halves(), left), hn::BitCast(Halves(), right), sum, odd);
+  return hn::RearrangeToOddPlusEven(sum, odd);
+}
+
 // Stretches of one panel's width.
 using Prefetches = std::span<const float* const>;
 
@@ -32,7 +68,7 @@ HWY_INLINE void prefetch_stretch(const float* stretch) {
   for (int64_t i = 0; i < kPanel; i += 16) __builtin_prefetch(stretch + i, 0, 3);
 }
 
-template <int kRows, int kVectors>
+template <bool kPairs, int kRows, int kVectors>
 HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, int64_t depth, const Strides& strides,
                                       Prefetches prefetches) {
   const Strides by = strides;
@@ -47,7 +83,7 @@ HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, 
     for (int row = 0; row < kRows; ++row) {
       const V left = splat(a[row * by.a_row]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = multiply_add<kPairs>(left, right[v], sums[row][v]);
     }
     a += by.a_depth;
     b += by.b_row;
@@ -69,27 +105,29 @@ HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, 
   }
 }
 
-template <size_t... kIndex>
+template <bool kPairs, size_t... kIndex>
 constexpr auto tile_kernels(std::index_sequence<kIndex...> /*unused*/) {
-  return std::array{&multiply_sized_tile<kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
+  return std::array{&multiply_sized_tile<kPairs, kIndex / kPanelVectors + 1, kIndex % kPanelVectors + 1>...};
 }
 
 // The kernel for a tile of this size, or less than a vector narrower.
+template <bool kPairs>
 HWY_INLINE auto tile_kernel(int64_t rows, int64_t columns) {
-  static constexpr auto kKernels = tile_kernels(std::make_index_sequence<kTileRows * kPanelVectors>());
+  static constexpr auto kKernels = tile_kernels<kPairs>(std::make_index_sequence<kTileRows * kPanelVectors>());
   return kKernels[(rows - 1) * kPanelVectors + ceil_div(columns, kLanes) - 1];
 }
 
 // A whole product whose factors are in cache already.
-inline void multiply_in_cache(const float* a, const float* b, float* c, int64_t rows, int64_t columns, int64_t depth,
-                              const Strides& strides) {
+template <bool kPairs = false>
+void multiply_in_cache(const float* a, const float* b, float* c, int64_t rows, int64_t columns, int64_t depth,
+                       const Strides& strides) {
   for (int64_t column = 0; column < columns; column += kPanel) {
     for (int64_t row = 0, height = 0; row < rows; row += height) {
       // Two tiles of middling height are faster than a full one and a sliver.
       height =
           rows - row < 2 * kTileRows && rows - row > kTileRows ? (rows - row) / 2 : std::min(kTileRows, rows - row);
-      tile_kernel(height, std::min(kPanel, columns - column))(a + row * strides.a_row, b + column,
-                                                              c + row * strides.c_row + column, depth, strides, {});
+      tile_kernel<kPairs>(height, std::min(kPanel, columns - column))(
+          a + row * strides.a_row, b + column, c + row * strides.c_row + column, depth, strides, {});
     }
   }
 }

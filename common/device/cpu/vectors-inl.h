@@ -37,6 +37,14 @@ HWY_INLINE V hyperbolic_tangent(V x) { return select(hn::IsNaN(x), x, hn::Tanh(F
 HWY_INLINE V log_of_one_plus(V x) { return hn::Log1p(Floats(), x); }
 HWY_INLINE float sum_of(V x) { return hn::ReduceSum(Floats(), x); }
 
+// To the nearest bfloat16, and of two to the even one.
+HWY_INLINE V rounded(V x) {
+  const hn::RebindToUnsigned<Floats> words;
+  const auto bits = hn::BitCast(words, x);
+  const auto raised = bits + hn::Set(words, 0x7FFF) + (hn::ShiftRight<16>(bits) & hn::Set(words, 1));
+  return select(hn::IsNaN(x), x, hn::BitCast(Floats(), raised & hn::Set(words, 0xFFFF0000)));
+}
+
 #define WEFT_FUNCTOR HWY_INLINE
 #include "common/device/functors.inc"
 #undef WEFT_FUNCTOR

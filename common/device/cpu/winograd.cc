@@ -57,7 +57,7 @@ HWY_INLINE void for_each_square(const Geometry& g, const Images images, Range sq
 }
 
 // Transforms squares of the images into planes of [square][channel]. If given, `totals` gains each channel's sum.
-template <class Transform>
+template <class Transform, bool kRounds>
 HWY_NOINLINE void transform_into_planes(const Geometry& g, const Images& images, Range squares, float* planes,
                                         int64_t plane, float* totals) {
   const int64_t stride = round_up(images.channels, kWidestVector);
@@ -67,13 +67,21 @@ HWY_NOINLINE void transform_into_planes(const Geometry& g, const Images& images,
     transform_square<Transform>(
         [&](int row, int column) {
           const float* from = pixel(row, column);
-          const V value = from != nullptr ? lanes.load(from) : splat(0);
+          V value = from != nullptr ? lanes.load(from) : splat(0);
+          if constexpr (kRounds) value = rounded(value);
           if constexpr (!std::is_same_v<Transform, Spread>) total += value;
           return value;
         },
         [&](int row, int column, V value) { hn::Store(value, Floats(), to + (row * kSide + column) * plane); });
     if (totals != nullptr) hn::Store(hn::Load(Floats(), totals + channel) + total, Floats(), totals + channel);
   });
+}
+
+template <class Transform>
+HWY_INLINE void transform_factor(const Geometry& g, const Images& images, Range squares, float* planes, int64_t plane,
+                                 float* totals = nullptr) {
+  (g.rounds ? transform_into_planes<Transform, true> : transform_into_planes<Transform, false>)(g, images, squares,
+                                                                                                planes, plane, totals);
 }
 
 template <int kStep, Activation kKind>
@@ -117,7 +125,8 @@ void transform_weights(const winograd::Job& job, Range inputs, float* planes) {
       transform_square<Evaluate<side>>(
           [&](int row, int column) {
             const int tap = job.mirrored ? side * side - 1 - (row * side + column) : row * side + column;
-            return hn::MaskedGatherIndex(in_use, Floats(), job.weight.data() + kernel + tap, offsets);
+            const V weight = hn::MaskedGatherIndex(in_use, Floats(), job.weight.data() + kernel + tap, offsets);
+            return g.rounds ? rounded(weight) : weight;
           },
           [&](int row, int column, V value) {
             hn::Store(value * point_scale(row, column), Floats(),
@@ -134,7 +143,7 @@ void convolve_squares(const winograd::Job& job, Range squares, const float* weig
   const Strides strides{g.padded_in_channels(), 1, g.padded_out_channels(), g.padded_out_channels()};
   for (int64_t first = squares.begin; first < squares.end; first += g.block) {
     const Range block{first, std::min(squares.end, first + g.block)};
-    transform_into_planes<Spread>(g, Images::input(g, job.in), block, in, g.in_plane(), nullptr);
+    transform_factor<Spread>(g, Images::input(g, job.in), block, in, g.in_plane());
     for (int point = 0; point < kPoints; ++point) {
       multiply_in_cache(in + point * g.in_plane(), weights + point * g.weight_plane(), out + point * g.out_plane(),
                         block.size(), g.out_channels, g.in_channels, strides);
@@ -156,10 +165,10 @@ void sum_weight_gradient(const op::ConvolveWeightGradient& op, const Geometry& g
   const Strides strides{1, g.padded_in_channels(), g.padded_out_channels(), g.padded_out_channels(), true};
   for (int64_t first = squares.begin; first < squares.end; first += g.block) {
     const Range block{first, std::min(squares.end, first + g.block)};
-    transform_into_planes<Spread>(g, Images::input(g, op.in), block, in, g.in_plane(), nullptr);
+    transform_factor<Spread>(g, Images::input(g, op.in), block, in, g.in_plane());
     with_kernel_side(g, [&](auto side) {
-      transform_into_planes<Evaluate<kSide + 1 - side>>(g, Images::output(g, op.gradient), block, out, g.out_plane(),
-                                                        sums + kPoints * g.weight_plane());
+      transform_factor<Evaluate<kSide + 1 - side>>(g, Images::output(g, op.gradient), block, out, g.out_plane(),
+                                                   sums + kPoints * g.weight_plane());
     });
     for (int point = 0; point < kPoints; ++point) {
       multiply_in_cache(in + point * g.in_plane(), out + point * g.out_plane(), sums + point * g.weight_plane(),
@@ -231,11 +240,12 @@ Kernel compile_job(const Job& job) {
 
 }  // namespace
 
-Geometry::Geometry(const Convolution& convolution)
+Geometry::Geometry(const Convolution& convolution, bool rounds_factors)
     : Convolution(convolution),
       step(kSide + 1 - window.kernel[0]),
       down(ceil_div(out(0), step)),
-      across(ceil_div(out(1), step)) {
+      across(ceil_div(out(1), step)),
+      rounds(rounds_factors) {
   // A block should stay in the L2 cache; but the larger the weights, the more squares must share each pass over them.
   const int64_t square_bytes = kPoints * (padded_in_channels() + padded_out_channels()) * int64_t{sizeof(float)};
   const bool weights_stay = kPoints * weight_plane() * int64_t{sizeof(float)} < level2_cache_bytes() * 2 / 3;
@@ -256,15 +266,15 @@ bool suits(const Convolution& convolution) {
          2 * kPoints * g.down * g.across <= kernel[0] * kernel[1] * g.out(0) * g.out(1);
 }
 
-Kernel compile(const op::Convolve& op) {
-  return compile_job(
-      {Geometry(Convolution::of(op.in, op.out, op.window)), op.out, op.in, op.weight, op.bias, op.activation, false});
+Kernel compile(const op::Convolve& op, bool rounds) {
+  return compile_job({Geometry(Convolution::of(op.in, op.out, op.window), rounds), op.out, op.in, op.weight, op.bias,
+                      op.activation, false});
 }
 
-Kernel compile(const op::ConvolveInputGradient& op) {
+Kernel compile(const op::ConvolveInputGradient& op, bool rounds) {
   Window window = op.window;
   for (size_t axis = 0; axis < 2; ++axis) window.pad[axis] = window.kernel[axis] - 1 - window.pad[axis];
-  return compile_job({Geometry(Convolution::of(op.gradient, op.out, window)),
+  return compile_job({Geometry(Convolution::of(op.gradient, op.out, window), rounds),
                       op.out,
                       op.gradient,
                       op.weight,
@@ -273,8 +283,8 @@ Kernel compile(const op::ConvolveInputGradient& op) {
                       true});
 }
 
-Kernel compile(const op::ConvolveWeightGradient& op) {
-  const Geometry g(Convolution::of(op.in, op.gradient, op.window));
+Kernel compile(const op::ConvolveWeightGradient& op, bool rounds) {
+  const Geometry g(Convolution::of(op.in, op.gradient, op.window), rounds);
   const int tasks = tasks_for(g);
   const auto launch = [op, g, tasks](std::byte* scratch) {
     auto* sums = reinterpret_cast<float*>(scratch);

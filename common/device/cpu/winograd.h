@@ -12,7 +12,7 @@ constexpr int kSide = 6;
 constexpr int kPoints = kSide * kSide;
 
 struct Geometry : Convolution {
-  explicit Geometry(const Convolution& convolution);
+  explicit Geometry(const Convolution& convolution, bool rounds_factors = false);
 
   int64_t squares() const { return images * down * across; }
   // The extra line keeps the planes in different cache sets.
@@ -29,6 +29,7 @@ struct Geometry : Convolution {
   int64_t step, down, across;
   // Squares in a block.
   int64_t block;
+  bool rounds;
 };
 
 // Where a convolution reads and writes. The input gradient is a convolution too: of the output's gradient, with the
