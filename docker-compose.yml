@@ -56,7 +56,11 @@ services:
     <<: *node
     profiles: [gpu]
     image: weft:cuda
-    build: { context: ., dockerfile: deploy/Dockerfile, target: cuda }
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      target: cuda
+      args: { BUILDER: "nvidia/cuda:13.0.0-cudnn-devel-ubuntu24.04" }
     command: [worker, --join, "coordinator:7070", --shared-folder, /run/weft, --data, /data, --device, "cuda:0"]
     deploy:
       resources:

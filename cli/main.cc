@@ -5,6 +5,7 @@
 
 #include "cli/client_commands.h"
 #include "cli/command.h"
+#include "cli/devices_command.h"
 #include "cli/export_command.h"
 #include "cli/init_command.h"
 #include "cli/node_command.h"
@@ -35,6 +36,7 @@ class CommandLine {
     add_predict();
     add_generate();
     add_export();
+    add_devices();
     add_cluster_commands();
     add_node_command("worker", "Joins a cluster, to hold layers", plan::Node::WORKER);
     add_node_command("server", "Joins a cluster, to hold and update weights", plan::Node::SERVER);
@@ -81,6 +83,7 @@ class CommandLine {
             training_.listen = {secret(), Endpoint::parse(node_.listen, usual_listener()), {}, node_.plain_tensors};
           }
           training_.threads = node_.threads;
+          training_.device = node_.device;
           training_.json = json_;
           PlannedJob planned(job_);
           print_result(train(planned, training_));
@@ -91,6 +94,8 @@ class CommandLine {
     add_job_options(train_command, true);
     train_command.add_flag("--resume", training_.resume,
                            "Goes on from the newest whole checkpoint in DIR, if there is any");
+    train_command.add_flag("--trace", training_.trace,
+                           "Shows where a step's time goes, and saves a timeline for Perfetto");
     add_compute_options(train_command);
     CLI::Option* processes =
         train_command.add_flag("--processes", training_.processes, "Runs each node as a process, and not as a thread");
@@ -186,6 +191,12 @@ class CommandLine {
                             [this] { print_result(export_run(run_, export_)); });
     add_run_options(command);
     add_export_options(command, export_);
+  }
+
+  void add_devices() {
+    add("devices", "Lists this host's CPU and GPUs, or says why CUDA cannot be used", "--json", [this] {
+      print_result(list_devices(json_));
+    }).add_flag("--json", json_, "Prints the result as JSON");
   }
 
   void add_cluster_commands() {
@@ -338,11 +349,11 @@ class CommandLine {
 
   void add_compute_options(CLI::App& command) {
     add_threads_option(command, "Compute threads for each worker (default: cores / workers on the host)");
-    const auto choose_device = [](const std::string& device) {
-      if (device != "cpu" && device != "auto")
-        throw InputError("--device {}: this version of Weft runs only on the cpu", device);
-    };
-    command.add_option_function<std::string>("--device", choose_device, "cpu or auto")->type_name("D");
+    command
+        .add_option("--device", node_.device,
+                    "cpu, cuda:N or auto; for train also one for each worker, as in cuda:0,cpu")
+        ->capture_default_str()
+        ->type_name("D");
   }
 
   void add_secret_option(CLI::App& command) {

@@ -8,7 +8,7 @@
 #include "cli/plan_chart.h"
 #include "cli/planning.h"
 #include "cli/signal_watch.h"
-#include "common/device/cpu/cpu_device.h"
+#include "common/node/processor.h"
 #include "common/transport/client.h"
 #include "server/job_service.h"
 #include "server/parameter_server.h"
@@ -17,8 +17,13 @@
 namespace weft {
 namespace {
 
-plan::Node identity_from(plan::Node::Role role, const NodeOptions& options) {
+Processor processor_from(const NodeOptions& options) {
+  return open_processor(assign_devices(options.device, 1).front(), options.plain_tensors);
+}
+
+plan::Node identity_from(plan::Node::Role role, const NodeOptions& options, const Processor& processor) {
   plan::Node identity;
+  processor.describe(identity);
   identity.set_role(role);
   if (options.rank) identity.set_rank(*options.rank);
   if (options.threads) identity.set_threads(*options.threads);
@@ -58,6 +63,7 @@ Duties duties_of(const plan::Node& node, DataFolder& data, const DeviceFactory& 
 
 void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& secret) {
   keep_freed_memory();
+  const Processor processor = processor_from(options);
   const Endpoint coordinator = Endpoint::parse(options.join, {"", kUsualPort});
   DataFolder data(options.data, DataFolder::Reach::kInside);
   if (!greet(coordinator, secret)) return;
@@ -67,8 +73,8 @@ void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& s
   const Endpoint advertise =
       Endpoint::parse(options.advertise, {listen.host == "0.0.0.0" ? nearest : listen.resolve()});
   const auto network = make_tcp_network({secret, listen, advertise, options.plain_tensors, options.shared_folder});
-  const plan::Node identity = identity_from(role, options);
-  Node node(*network, identity, coordinator.address(), duties_of(identity, data, make_cpu_device),
+  const plan::Node identity = identity_from(role, options, processor);
+  Node node(*network, identity, coordinator.address(), duties_of(identity, data, processor.make_device),
             log_to_standard_error);
   const auto signals = watch_signals({SIGINT, SIGTERM}, [&](int) { node.retire(); });
   node.serve();
@@ -83,10 +89,11 @@ void run_child_node(plan::Node::Role role, const NodeOptions& options, int paren
   std::signal(SIGTERM, SIG_IGN);
   keep_freed_memory();
 
+  const Processor processor = processor_from(options);
   DataFolder data(options.data, DataFolder::Reach::kAnywhere);
   const auto network = make_socket_network(std::filesystem::path(describe_address(options.join)).parent_path());
-  const plan::Node identity = identity_from(role, options);
-  Node(*network, identity, options.join, duties_of(identity, data, make_cpu_device)).serve();
+  const plan::Node identity = identity_from(role, options, processor);
+  Node(*network, identity, options.join, duties_of(identity, data, processor.make_device)).serve();
 }
 
 void run_coordinator(const TcpSettings& settings, const std::filesystem::path& state, const PageOptions& page) {

@@ -10,6 +10,7 @@ namespace weft {
 struct NodeOptions {
   std::string join, listen, advertise;
   std::optional<int> rank, threads;
+  std::string device = "cpu";
   std::filesystem::path data = ".";
   bool plain_tensors = false;
   std::filesystem::path shared_folder;

@@ -7,10 +7,12 @@
 #include "cli/json_output.h"
 #include "cli/local_cluster.h"
 #include "cli/plan_drawing.h"
+#include "cli/plan_sizes.h"
 #include "cli/table.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "worker/plan/division.h"
+#include "worker/plan/pace.h"
 
 namespace weft {
 namespace {
@@ -47,9 +49,7 @@ struct Connections {
     if (part.has_add()) ++counts["add"];
     if (!part.has_bridge_source()) return;
     ++counts["Bridge"];
-    const plan::Value& value = plan.values(part.inputs(0));
-    bytes += element_count(shape_of(to_box(value.box()))) * (plan.cluster().wire() == proto::Precision::BF16 ? 2 : 4) *
-             (value.has_gradient() ? 2 : 1) * micro_batches(plan);
+    bytes += bridge_bytes(plan, part);
   }
 
   void describe(Table& table) const {
@@ -60,22 +60,6 @@ struct Connections {
                                  bytes > 0 ? fmt::format(": {} a step", format_bytes(bytes)) : "")});
   }
 };
-
-// Without statistics and state, as PyTorch counts.
-int64_t parameter_count(const GraphLayer& layer, std::set<int>& counted) {
-  int64_t count = 0;
-  for (size_t i = 0; i < layer.parameters.size(); ++i) {
-    const ParameterSpec& spec = layer.definition.parameters[i];
-    const bool is_weight = spec.role == ParameterSpec::Role::kWeight || spec.role == ParameterSpec::Role::kBias;
-    if (is_weight && counted.insert(layer.parameters[i]).second) count += element_count(spec.shape);
-  }
-  return count;
-}
-
-int64_t parameter_count(const GraphLayer& layer) {
-  std::set<int> counted;
-  return parameter_count(layer, counted);
-}
 
 // Of the first group.
 Table layer_table(const Graph& graph, const plan::Plan& plan) {
@@ -114,13 +98,6 @@ Table node_table(const Proposal& proposal) {
                      format_bytes(sent(Traffic::kWeightGradient)), format_bytes(sent(Traffic::kWeight))});
   }
   return table;
-}
-
-int64_t parameter_count(const Graph& graph) {
-  int64_t count = 0;
-  std::set<int> counted;
-  for (const GraphLayer& layer : graph.layers) count += parameter_count(layer, counted);
-  return count;
 }
 
 std::string describe_arrangement(const plan::Plan& plan) {
@@ -172,6 +149,7 @@ std::string as_json(const std::string& name, const Graph& graph, const Proposal&
   nlohmann::ordered_json json{{"name", name},
                               {"parameters", parameter_count(graph)},
                               {"steps", proposal.plan.steps()},
+                              {"flops_per_step", 3 * flops_of(graph) * static_cast<double>(graph.batch_size)},
                               {"notes", notes_on(proposal)}};
   for (const GraphLayer& layer : graph.layers) {
     json["layers"].push_back({{"name", layer.name},

@@ -8,6 +8,7 @@
 #include "cli/plan_command.h"
 #include "cli/progress.h"
 #include "cli/signal_watch.h"
+#include "cli/trace.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "server/referee.h"
@@ -22,7 +23,11 @@ constexpr double kSecondsToStart = 60;
 void say(const std::string& text) { std::fputs((text + "\n").c_str(), stderr); }
 
 std::unique_ptr<LocalCluster> start_cluster(PlannedJob& job, const TrainOptions& options) {
-  const LocalNodes nodes{job.net.plan, job.data, options.threads};
+  const proto::Cluster& cluster = job.file.job().cluster();
+  // Nodes that join choose their own devices.
+  const LocalNodes nodes{job.net.plan, job.data, options.threads,
+                         options.listen ? assign_devices(options.device, 1)
+                                        : assign_devices(options.device, cluster.workers(), cluster.servers())};
   if (options.listen) return start_listening(nodes, *options.listen);
   return options.processes ? start_processes(nodes) : start_threads(nodes);
 }
@@ -96,6 +101,7 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   if (options.listen) log_to_standard_error("listening on " + describe_address(coordinator.address()));
 
   std::optional<Progress> progress;
+  std::optional<Trace> trace;
   Mission mission = job.mission();
   mission.charter = chart_plan;
   if (options.listen) {
@@ -112,7 +118,10 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
         fmt::format("Training {} {} on {}", settings.name(), describe_steps(current, step), describe_cluster(current)));
     for (const std::string& note : team.notes(settings, current)) say("Note: " + note);
     progress.emplace(plan.steps(), samples_per_step(plan));
+    if (options.trace) trace.emplace(job.net.graph, current);
   };
+  mission.traces = options.trace;
+  if (options.trace) mission.on_time_use = [&](int node, const wire::TimeUse& time) { trace->add(node, time); };
   mission.on_step = [&](const StepResult& step) { progress->show(step); };
   mission.on_test = [&](const TestResult& test, const stored::Standing& standing) { progress->show(test, standing); };
   mission.on_wait = [&](const std::string& lack) {
@@ -125,6 +134,10 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
   const Outcome outcome = supervise(coordinator, mission, folder, team);
   const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   if (options.listen) coordinator.dismiss();
+  if (trace) {
+    trace->save(options.out / "trace.json");
+    mission.log(fmt::format("\n{}\nSaved {}, for Perfetto\n", trace->summary(), (options.out / "trace.json").string()));
+  }
   return describe_result(job, outcome, seconds, options);
 }
 

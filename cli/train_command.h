@@ -13,6 +13,8 @@ struct TrainOptions {
   // If set, the other nodes join from elsewhere.
   std::optional<TcpSettings> listen;
   std::optional<int> threads;
+  std::string device = "cpu";
+  bool trace = false;
   PageOptions page{"off"};
   bool json = false;
 };

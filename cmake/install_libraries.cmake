@@ -10,4 +10,5 @@ foreach(entry IN LISTS entries)
 endforeach()
 
 # conda's compiler adds its own environment to the search path, which means nothing on another machine.
-file(RPATH_SET FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/weft" NEW_RPATH "$ORIGIN/../lib/weft")
+cmake_path(GET program FILENAME name)
+file(RPATH_SET FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/bin/${name}" NEW_RPATH "$ORIGIN/../lib/weft")

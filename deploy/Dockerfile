@@ -1,6 +1,8 @@
 # From the repository's root: docker build --file deploy/Dockerfile --target cpu --tag weft:cpu .
+# The cuda target needs --build-arg BUILDER=nvidia/cuda:13.0.0-cudnn-devel-ubuntu24.04, which has nvcc.
+ARG BUILDER=debian:bookworm-slim
 
-FROM debian:bookworm-slim AS build
+FROM $BUILDER AS build
 WORKDIR /src
 COPY . .
 # Uses the package that ./dev package left, unless a source has changed since.
@@ -26,6 +28,7 @@ ENTRYPOINT ["weft"]
 
 FROM nvidia/cuda:13.0.0-cudnn-runtime-ubuntu24.04 AS cuda
 COPY --from=build /opt/weft /opt/weft
+RUN test -e /opt/weft/lib/weft/libweft_cuda.so || { echo "this package was built without nvcc" >&2; exit 1; }
 ENV PATH=/opt/weft/bin:$PATH
 USER 10001:10001
 WORKDIR /data

@@ -22,7 +22,7 @@ int Team::count(plan::Node::Role role) const {
 void Team::give_threads(plan::Plan& plan, const std::function<bool(int node)>& is_busy) const {
   std::map<std::string, int> workers_on;
   for (int node = 0; node < count(plan::Node::WORKER); ++node)
-    workers_on[members[node].machine()] += is_busy(node) ? 1 : 0;
+    workers_on[members[node].machine()] += is_busy(node) && !members[node].node().has_card() ? 1 : 0;
   for (int node = 0; node < plan.nodes_size(); ++node) {
     const wire::Member& member = members.at(node);
     const int workers = workers_on[member.machine()];
@@ -30,6 +30,7 @@ void Team::give_threads(plan::Plan& plan, const std::function<bool(int node)>& i
     // A server's updates overlap the workers' backward pass, so beside them a team of its own would only take their
     // cores.
     if (!is_busy(node) || (member.node().role() == plan::Node::SERVER && workers > 0)) threads = 1;
+    if (member.node().has_card()) threads = 1;
     if (plan.nodes(node).has_threads()) threads = plan.nodes(node).threads();
     plan.mutable_nodes(node)->set_threads(member.node().has_threads() ? member.node().threads() : threads);
   }
@@ -42,8 +43,15 @@ std::vector<std::string> Team::notes(const proto::Job& job, const plan::Plan& pl
                                 format_seconds(plan.forecast().step_seconds()),
                                 format_seconds(plan.plain_forecast().step_seconds())));
   }
+  std::map<std::string, int> cards;
+  for (const wire::Member& member : members) {
+    if (member.node().has_card()) ++cards[member.node().card().name()];
+  }
+  for (const auto& [name, count] : cards) notes.push_back(fmt::format("{} on the {}", count_of(count, "node"), name));
+  if (std::ranges::any_of(plan.buckets(), &plan::Bucket::collective))
+    notes.emplace_back("GPUs exchange weights by NCCL");
   const auto imitator = std::ranges::find_if(members, [](const wire::Member& member) {
-    return member.node().role() == plan::Node::WORKER && !member.multiplies_bfloat16();
+    return member.node().role() == plan::Node::WORKER && !member.node().has_card() && !member.multiplies_bfloat16();
   });
   if (job.precision() == proto::Precision::BF16 && imitator != members.end()) {
     notes.push_back(fmt::format(

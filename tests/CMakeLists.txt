@@ -5,7 +5,7 @@ weft_component(tests)
 set_property(TARGET weft_tests PROPERTY COMPILE_OPTIONS -O1 APPEND)
 target_link_libraries(weft_tests PUBLIC weft_cli GTest::gmock hwy::hwy cppzmq ZLIB::ZLIB)
 target_compile_definitions(weft_tests PRIVATE
-  WEFT_PROGRAM="$<TARGET_FILE:weft>" WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 add_executable(weft_test main.cc)
 target_link_libraries(weft_test PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,weft_tests>)

@@ -136,6 +136,27 @@ TEST_F(Card, IsNamedInAnyUsualWayOrRefused) {
     EXPECT_THAT([&] { assign_devices(wrong, 2); }, ThrowsMessage<InputError>(HasSubstr("is not a device"))) << wrong;
 }
 
+TEST_F(Card, TrainsFromTheCommandLineAndRepeatsItsTimedChoicesFromThePlan) {
+  Weft devices({"devices"});
+  EXPECT_EQ(devices.wait(), 0);
+  EXPECT_THAT(devices.output(), testing::ContainsRegex("cuda:0 .*sm_.* free"));
+
+  const std::string job = job_of("shape: 300 classes: 7", R"(layer { dense { units: 600 } } layer { tanh {} }
+      layer { dense { units: 7 } } layer { softmax_loss {} })");
+  const auto train = [&](const std::string& out, Names arguments) {
+    arguments.insert(arguments.begin(),
+                     {"train", job, "--set", "batch_size: 256 steps: 2 cluster { auto_partition: false }", "--workers",
+                      "2", "--device", "cuda:0,cpu", "--out", scratch / out});
+    Weft weft(arguments);
+    EXPECT_EQ(weft.wait(), 0) << weft.errors();
+    return read_run(scratch / out).weights;
+  };
+  const NamedValues first = train("first", {});
+  EXPECT_THAT(read_file(scratch / "first/plan.pbtxt"), HasSubstr("matmul 1x128x600x300"));
+  EXPECT_EQ(train("second", {"--plan", scratch / "first/plan.pbtxt"}), first);
+  EXPECT_EQ(train("third", {"--plan", scratch / "first/plan.pbtxt", "--processes"}), first);
+}
+
 TEST_F(Cards, ExchangeWeightsWithoutTheirHostsAndMatchTheCpu) {
   const std::string cluster = fmt::format("cluster {{ workers: {} }}", several().size());
   // Of several rounds, and with a norm that needs them all.

@@ -262,7 +262,7 @@ TEST_F(Cluster, AnotherProtocolVersionIsRefusedByName) {
   wire::Request hello;
   hello.mutable_hello();
   EXPECT_THAT([&] { client.ask(hello); },
-              ThrowsMessage<InputError>(HasSubstr("protocol version 99, but the coordinator speaks version 1")));
+              ThrowsMessage<InputError>(HasSubstr("protocol version 99, but the coordinator speaks version 2")));
 }
 
 TEST_F(Cluster, DifferentDataUnderOnePathIsRefusedByNameUntilItIsMended) {

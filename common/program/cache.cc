@@ -136,7 +136,8 @@ void stash_activations(Script& script) {
   for (const Temporary& temporary : survey.temporaries) {
     if (temporary.pinned || !temporary.first_in_backward) continue;
     const auto ticket = static_cast<int>(copies.size());
-    const Tensor& copy = copies[temporary.whole.storage().get()] = Tensor::like(temporary.whole);
+    const Tensor& copy = copies[temporary.whole.storage().get()] =
+        Tensor::like(temporary.whole, temporary.whole.type());
     Script& after_forward = insertions[temporary.last_in_forward + 1];
     after_forward.emplace(after_forward.begin(), Stash{temporary.whole, ticket, false});
     insertions[*temporary.first_in_backward].emplace_back(Stash{copy, ticket, true});
@@ -174,7 +175,7 @@ void recompute_activations(Script& script) {
     };
     if (std::ranges::none_of(operands.writes, is_wanted)) continue;
     for (Tensor* tensor : operands.writes) {
-      const Tensor fresh = Tensor::like(tensor->whole_storage());
+      const Tensor fresh = Tensor::like(tensor->whole_storage(), tensor->type());
       *tensor = tensor->moved_to(is_wanted(tensor) ? copies.try_emplace(tensor->storage().get(), fresh).first->second
                                                    : fresh);
     }

@@ -16,7 +16,7 @@ class Envelope;
 }
 
 // Raised whenever nodes of two versions could misunderstand each other.
-constexpr uint32_t kProtocolVersion = 1;
+constexpr uint32_t kProtocolVersion = 2;
 // The most that an envelope may hold. A larger tensor travels as several frames.
 constexpr size_t kMaxFrameBytes = 64'000'000;
 

@@ -25,3 +25,9 @@ foreach(filter IN LISTS filters)
   set_tests_properties(Gpu.${name} PROPERTIES ENVIRONMENT WEFT_TEST_DEVICES=cuda:0 SKIP_RETURN_CODE 77)
   set_tests_properties(SimulatedGpu.${name} Gpu.${name} PROPERTIES TIMEOUT 600)
 endforeach()
+
+# For ./dev gpu-bundle.
+set_target_properties(weft_test PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/weft")
+install(TARGETS weft_test RUNTIME DESTINATION bin COMPONENT gpu-tests EXCLUDE_FROM_ALL)
+install(CODE "set(program [[$<TARGET_FILE:weft_test>]])" COMPONENT gpu-tests EXCLUDE_FROM_ALL)
+install(SCRIPT ${PROJECT_SOURCE_DIR}/cmake/install_libraries.cmake COMPONENT gpu-tests EXCLUDE_FROM_ALL)

@@ -33,14 +33,17 @@ Trained read_run(const std::string& folder, const TrafficBytes& bytes_sent) {
 }
 
 Weft::Weft(std::vector<std::string> arguments) {
-  std::string program = WEFT_PROGRAM;
+  std::string program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("weft");
   std::vector<char*> pointers{program.data()};
   for (std::string& argument : arguments) pointers.push_back(argument.data());
   pointers.push_back(nullptr);
   std::string temporary = "TMPDIR=" + logs_ / "";
   std::vector<char*> environment{temporary.data()};
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (std::strstr(*variable, "SAN_OPTIONS=") != nullptr) environment.push_back(*variable);
+    const std::string_view setting = *variable;
+    if (setting.find("SAN_OPTIONS=") != std::string_view::npos || setting.starts_with("WEFT_CUDA_MODULE=") ||
+        (tests_a_card() && setting.starts_with("LD_LIBRARY_PATH=")))
+      environment.push_back(*variable);
   }
   environment.push_back(nullptr);
   const std::string output_path = logs_ / "out";

@@ -8,7 +8,8 @@
 
 namespace weft::test {
 
-// The real program, as a child process that sees none of the developer's environment but the sanitizers' options.
+// The real program, as a child process that sees none of the developer's environment but the sanitizers' options
+// and the way to CUDA.
 class Weft {
  public:
   explicit Weft(std::vector<std::string> arguments);

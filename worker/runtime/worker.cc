@@ -8,7 +8,7 @@
 #include "common/params/updater.h"
 #include "worker/runtime/feeder.h"
 #include "worker/runtime/pacing.h"
-#include "worker/runtime/tally.h"
+#include "worker/runtime/test_pass.h"
 
 namespace weft {
 namespace {
@@ -141,36 +141,10 @@ class Worker final : public Role {
   }
 
   void test(const Dataset& data, int64_t step) {
-    const int64_t batches = ceil_div(data.samples(), plan_.batch_size());
-    Loader loader(data, feeder_.settings(data, {0, batches}, false), machine_.device());
     wire::Envelope report;
-    wire::Report::Test& result = *report.mutable_report()->mutable_test();
-    Tally tally(*graph_.layers[graph_.main_loss()].definition.loss, job_.evaluate(), result);
-    std::vector<double> sums(scripts_.losses().size());
-    std::vector<double> counts(sums.size());
-    for (int64_t index = 0; index < batches; ++index) {
-      const Loader::Batch& batch = loader.next();
-      run_batch(Mode::kTest, batch, step);
-      for (size_t i = 0; i < sums.size(); ++i) {
-        sums[i] += weighted_total(i);
-        counts[i] += batch.counts[i];
-      }
-      if (scripts_.verdicts()) count_verdicts(batch.samples, tally);
-    }
-    for (size_t i = 0; i < sums.size(); ++i) result.set_loss(result.loss() + (counts[i] > 0 ? sums[i] / counts[i] : 0));
+    *report.mutable_report()->mutable_test() = TestPass{graph_, plan_, scripts_, feeder_, machine_.device()}.measure(
+        data, job_.evaluate(), [&](const Loader::Batch& batch) { run_batch(Mode::kTest, batch, step); });
     send(report);
-  }
-
-  void count_verdicts(int64_t samples, Tally& tally) {
-    verdicts_.resize(scripts_.verdicts().bytes() / sizeof(op::Verdict));
-    machine_.device().download(verdicts_.data(), scripts_.verdicts());
-    machine_.device().synchronize();
-    const Range rows = scripts_.judged_rows();
-    const int64_t targets = graph_.layers[graph_.main_loss()].definition.loss->targets;
-    for (int64_t pass = 0; pass * plan_.micro_batch_size() < samples; ++pass) {
-      const int64_t judged = intersect(rows, Range{0, samples - pass * plan_.micro_batch_size()}).size();
-      tally.add(std::span(verdicts_).subspan(pass * rows.size() * targets, judged * targets));
-    }
   }
 
   void run_batch(Mode mode, const Loader::Batch& batch, int64_t step) {
@@ -215,7 +189,6 @@ class Worker final : public Role {
   int64_t reconciled_step_ = 0;
   // The host's side of the scripts' tensors.
   std::vector<float> totals_;
-  std::vector<op::Verdict> verdicts_;
 };
 
 }  // namespace
