@@ -148,6 +148,35 @@ TEST(SameAnswer, AModelOfManyChunksMatchesUnderEachOwnership) {
   }
 }
 
+TEST(SameAnswer, ProductsThatAreCutAroundBridgesMatchInEveryCacheMode) {
+  struct Counting : WrappedDevice {
+    Counting(DeviceSettings settings, std::atomic<int>& count) : WrappedDevice(settings), cut(count) {}
+    Kernel compile(const Operation& operation) override {
+      const auto* product = std::get_if<op::Matmul>(&operation);
+      if (product != nullptr && product->b.count() == 1280 * 1300 && product->a.size(0) < 96) ++cut;
+      return WrappedDevice::compile(operation);
+    }
+    std::atomic<int>& cut;
+  };
+  const Scratch scratch;
+  const std::string job = scratch.write("job.pbtxt", R"(batch_size: 96 steps: 2
+      data { train { random { shape: [5] classes: 3 } } }
+      net { layer { name: "a" dense { units: 3840 } } layer { tanh {} } layer { name: "b" dense { units: 1300 } }
+            layer { tanh {} } layer { dense { units: 3 } } layer { softmax_loss {} } }
+      updater { learning_rate: 0.2 sgd {} })");
+  const std::string halves =
+      R"(cluster { workers: 3 } net { layer { name: "a" partition: OUTPUT } layer { name: "b" partition: INPUT } })";
+  std::atomic<int> cut = 0;
+  const NamedValues weights = train_on_threads(job, {halves}, [&](DeviceSettings settings) {
+                                return std::make_unique<Counting>(settings, cut);
+                              }).weights;
+  // The middle worker's own rows lie between the others'.
+  EXPECT_EQ(cut, 2 * (2 + 3 + 2));
+  EXPECT_LT(update_error(train_on_threads(job, {"steps: 0"}).weights, train_on_threads(job, {}).weights, weights),
+            kSmoothTolerance);
+  EXPECT_EQ(train_on_threads(job, {halves, "cache: NONE"}, make_cpu_device).weights, weights);
+}
+
 TEST(SameAnswer, AHybridOfEveryPartitionMatchesOneWorker) {
   const Scratch scratch;
   const std::string job = in_source("tests/reference/hybrid.pbtxt");

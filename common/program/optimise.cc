@@ -1,5 +1,6 @@
 #include "common/program/optimise.h"
 
+#include "common/program/overlap.h"
 #include "common/program/rounding.h"
 #include "common/program/usage.h"
 
@@ -205,6 +206,7 @@ void optimise(Script& script, const Device& device, Cache cache) {
   if (cache == Cache::kHost && !device.shares_host_memory()) stash_activations(script);
 
   Optimiser(script, device).share_memory();
+  overlap_transfers(script);
 }
 
 }  // namespace weft

@@ -5,6 +5,7 @@
 
 #include "common/params/updater.h"
 #include "common/plan_queries.h"
+#include "common/program/overlap.h"
 #include "worker/plan/memory.h"
 #include "worker/plan/pace.h"
 #include "worker/plan/pipeline.h"
@@ -47,6 +48,8 @@ struct Task {
   double bytes = 0;
   bool has_gradient = false;
   const plan::Link* link = nullptr;
+  // For a Bridge's source: the work that goes on while its tensor travels, and while its gradient does.
+  double overlap = 0, backward_overlap = 0;
   // Set on the last part of a layer whose parts exchange statistics.
   int first_of_exchange = -1;
   // The pieces whose gradients it completes.
@@ -159,6 +162,7 @@ class Simulation {
     if (part.has_bridge_source() || part.has_bridge_destination()) {
       task.bytes = count_in(value.box()) * wire_bytes_;
       task.link = &link_between(survey_, part.worker(), bridge_of(part).peer());
+      if (part.has_bridge_source()) describe_overlap(index);
       bridges_ = std::max(bridges_, bridge_of(part).id() + 1);
       return;
     }
@@ -171,6 +175,27 @@ class Simulation {
     if (part.has_split() && (index + 1 == plan_.parts_size() || !plan_.parts(index + 1).has_bridge_source())) return;
     if (!part.has_split()) task.forward = seconds_to_visit(part.worker(), numbers);
     if (!part.has_add() && task.has_gradient) task.backward = seconds_to_visit(part.worker(), numbers);
+  }
+
+  // As overlap_transfers does, for a dense layer's output that is cut by sample.
+  void describe_overlap(int index) {
+    const auto producer_of = [&](int reader) {
+      const int value = plan_.parts(reader).inputs(0);
+      while (std::ranges::count(plan_.parts(reader).outputs(), value) == 0) --reader;
+      return reader;
+    };
+    const int cut = producer_of(index);
+    if (!plan_.parts(cut).has_slice() || plan_.parts(cut).slice() != 0) return;
+    const int producer = producer_of(cut);
+    const plan::Part& dense = plan_.parts(producer);
+    if (!dense.has_compute() || graph_.layers[dense.layer()].type != "dense") return;
+    const double rows = count_in(plan_.values(dense.outputs(0)).box()) /
+                        static_cast<double>(to_box(plan_.values(dense.outputs(0)).box()).back().size());
+    const double staying = 1.0 / plan_.parts(cut).outputs_size();
+    if (!pays_to_split(std::lround(rows * staying), count_in(plan_.pieces(dense.pieces(0)).box()))) return;
+    tasks_[index].overlap = staying * tasks_[producer].forward;
+    // The input's gradient costs about what the output does.
+    if (plan_.values(dense.inputs(0)).has_gradient()) tasks_[index].backward_overlap = tasks_[index].overlap;
   }
 
   void describe_layer(int index) {
@@ -313,8 +338,11 @@ class Simulation {
   void cross_bridge(const plan::Part& part, const Task& task, int pass, bool backward) {
     Clocks& clocks = clocks_[part.worker()];
     double& arrival = arrivals_[static_cast<size_t>(bridge_of(part).id()) * passes_ + pass];
-    if (part.has_bridge_source() == backward) return receive(clocks, *task.link, task.bytes, 1, arrival);
+    if (part.has_bridge_source() == backward)
+      return receive(clocks, *task.link, task.bytes, 1, arrival - task.backward_overlap);
+    clocks.now -= task.overlap;
     arrival = send(clocks, *task.link, task.bytes, 1);
+    clocks.now += task.overlap;
     clocks.credits_back = std::max(clocks.credits_back, arrival + task.link->latency());
     Clocks& peer = clocks_[bridge_of(part).peer()];
     const int exchange = 2 * (part.exchange() * passes_ + pass) + (backward ? 1 : 0);

@@ -1,0 +1,130 @@
+#include "common/program/overlap.h"
+
+#include <unordered_map>
+
+namespace weft {
+namespace {
+
+// The rows of a matrix that travel, and the others.
+struct Rows {
+  std::vector<Range> travelling, staying;
+};
+
+// None unless the tensors are whole rows of the matrix, and every run of rows is worth a product of its own.
+std::optional<Rows> divide(const op::Matmul& product, const Tensor& matrix, const std::vector<Tensor>& travellers) {
+  if (product.update || travellers.empty() || product.a.strides()[1] != 1) return std::nullopt;
+  const int64_t row_bytes = matrix.size(1) * matrix.element_bytes();
+  std::vector<bool> travels(matrix.size(0));
+  for (const Tensor& part : travellers) {
+    const int64_t begin = part.offset() - matrix.offset();
+    const int64_t end = begin + static_cast<int64_t>(part.bytes());
+    if (part.storage() != matrix.storage() || begin < 0 || end > row_bytes * matrix.size(0)) return std::nullopt;
+    if (begin % row_bytes != 0 || end % row_bytes != 0) return std::nullopt;
+    std::fill(travels.begin() + begin / row_bytes, travels.begin() + end / row_bytes, true);
+  }
+  Rows rows;
+  for (auto first = travels.begin(), end = first; first != travels.end(); first = end) {
+    end = std::find(first, travels.end(), !*first);
+    if (!pays_to_split(end - first, static_cast<double>(product.b.count()))) return std::nullopt;
+    (*first ? rows.travelling : rows.staying).push_back({first - travels.begin(), end - travels.begin()});
+  }
+  return rows.staying.empty() ? std::nullopt : std::optional(rows);
+}
+
+Script parts_of(const op::Matmul& product, const std::vector<Range>& runs) {
+  Script script;
+  for (const Range rows : runs) {
+    op::Matmul part = product;
+    for (Tensor* matrix : {&part.out, &part.a, &part.addend}) *matrix = *matrix ? matrix->slice(0, rows) : *matrix;
+    script.emplace_back(part);
+  }
+  return script;
+}
+
+bool is_mark_or(Transfer::Kind kind, const Instruction& instruction) {
+  const auto* transfer = std::get_if<Transfer>(&instruction);
+  return transfer != nullptr ? transfer->kind == kind : std::holds_alternative<Mark>(instruction);
+}
+
+class Overlapper {
+ public:
+  Script rewrite(Script& script) && {
+    for (auto at = script.begin(); at != script.end();) {
+      const auto* product = operation_as<op::Matmul>(*at);
+      const auto sends_end =
+          std::find_if_not(at + 1, product != nullptr ? script.end() : at + 1, [](const Instruction& next) {
+            return is_mark_or(Transfer::Kind::kSend, next) || is_mark_or(Transfer::Kind::kReclaim, next);
+          });
+      if (product != nullptr && send_early(*product, {at + 1, sends_end})) {
+        at = sends_end;
+        continue;
+      }
+      if (product == nullptr || !receive_late(*product)) add(*at);
+      ++at;
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void add(Instruction instruction) {
+    if (const auto* mark = std::get_if<Mark>(&instruction)) mark_ = *mark;
+    const auto* transfer = std::get_if<Transfer>(&instruction);
+    for (const Tensor* written : operands_of(instruction).writes) {
+      std::vector<Tensor>& arrivals = received_[written->storage().get()];
+      transfer != nullptr && transfer->kind == Transfer::Kind::kReceive ? arrivals.push_back(*written)
+                                                                        : arrivals.clear();
+    }
+    result_.push_back(std::move(instruction));
+  }
+
+  void add_all(std::span<const Instruction> instructions) {
+    for (const Instruction& instruction : instructions) add(instruction);
+  }
+
+  bool send_early(const op::Matmul& product, std::span<const Instruction> sends) {
+    std::vector<Tensor> sent;
+    for (const Instruction& instruction : sends) {
+      const auto* send = std::get_if<Transfer>(&instruction);
+      if (send != nullptr && send->kind == Transfer::Kind::kSend) sent.push_back(send->tensor);
+    }
+    const std::optional<Rows> rows = divide(product, product.out, sent);
+    if (!rows) return false;
+    const Mark own = mark_;
+    add_all(parts_of(product, rows->travelling));
+    add_all(sends);
+    result_.emplace_back(own);
+    add_all(parts_of(product, rows->staying));
+    result_.emplace_back(mark_);
+    return true;
+  }
+
+  // It cuts the product even where nothing can move, since the cut changes the rounding, and the cache mode must not.
+  bool receive_late(const op::Matmul& product) {
+    const std::optional<Rows> rows = divide(product, product.a, received_[product.a.storage().get()]);
+    if (!rows) return false;
+    const auto fills_factor = [&](const Instruction& earlier) {
+      const auto* transfer = std::get_if<Transfer>(&earlier);
+      return is_mark_or(Transfer::Kind::kReceive, earlier) &&
+             (transfer == nullptr || transfer->tensor.storage() == product.a.storage());
+    };
+    const auto first_receive = std::find_if_not(result_.rbegin(), result_.rend(), fills_factor).base();
+    const Script receives(first_receive, result_.end());
+    result_.erase(first_receive, result_.end());
+    result_.emplace_back(mark_);
+    add_all(parts_of(product, rows->staying));
+    result_.insert(result_.end(), receives.begin(), receives.end());
+    add_all(parts_of(product, rows->travelling));
+    return true;
+  }
+
+  Script result_;
+  Mark mark_;
+  // By storage: what has arrived in it since it was last computed into.
+  std::unordered_map<const Storage*, std::vector<Tensor>> received_;
+};
+
+}  // namespace
+
+void overlap_transfers(Script& script) { script = Overlapper().rewrite(script); }
+
+}  // namespace weft
