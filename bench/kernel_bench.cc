@@ -73,6 +73,7 @@ void time_dense(const Shape& size) {
   const op::Matmul gradient{.out = update.shares[0], .a = y.transposed(), .b = x};
   fmt::print("{:>28}", to_string(size));
   bench.compare(op::Matmul{.out = y, .a = x, .b = update.value.transposed()});
+  bench.compare(op::Matmul{.out = bench.tensor(x.shape()), .a = y, .b = update.value});
   bench.compare(cpu::compile(op::Matmul{.a = gradient.a, .b = gradient.b, .update = update}),
                 {cpu::onednn::compile(gradient), cpu::compile(update)});
   fmt::println("");
@@ -103,7 +104,9 @@ int main(int argc, char** argv) {
     return 0;
   }
   using Sizes = std::vector<weft::Shape>;
-  fmt::println("Milliseconds, Weft / oneDNN\n\nDense [batch, inputs, units]: forward; weight gradient and update");
+  fmt::println(
+      "Milliseconds, Weft / oneDNN\n\nDense [batch, inputs, units]: forward; input gradient; weight gradient and "
+      "update");
   for (const auto& size : Sizes{{64, 784, 1568},
                                 {128, 4096, 4096},
                                 {128, 3136, 512},

@@ -13,7 +13,7 @@ bool tests_a_card();
 // The CPU, for tests to change one thing about.
 class WrappedDevice : public Device {
  public:
-  explicit WrappedDevice(DeviceSettings settings) : cpu_(make_cpu_device(settings)) {}
+  explicit WrappedDevice(const DeviceSettings& settings) : cpu_(make_cpu_device(settings)) {}
 
   Memory allocate(size_t bytes) override { return cpu_->allocate(bytes); }
   Memory allocate_staging(size_t bytes) override { return cpu_->allocate_staging(bytes); }

@@ -122,9 +122,12 @@ HWY_EXPORT(run_matmul);
 bool accepts(const op::Matmul& op) { return !op.update || op.a.size(1) <= kMaxBlockDepth; }
 
 Kernel compile(const op::Matmul& op) {
-  // oneDNN is as fast or faster unless it would have to transpose the weights; see bench/kernel_bench.cc.
+  // oneDNN is as fast or faster unless it would have to transpose the weights, or they stream from memory past a batch;
+  // see bench/kernel_bench.cc.
   constexpr int64_t kFewestRows = 4;
-  if (!op.update && (op.b.strides()[1] == 1 || op.a.size(0) < kFewestRows)) return onednn::compile(op);
+  constexpr int64_t kLargestCachedWeight = int64_t{1} << 22;
+  const bool streams = op.a.strides()[1] == 1 && op.b.count() > kLargestCachedWeight;
+  if (!op.update && ((op.b.strides()[1] == 1 && !streams) || op.a.size(0) < kFewestRows)) return onednn::compile(op);
   return compile_tiled(op, /*rounds=*/false);
 }
 

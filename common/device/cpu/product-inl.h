@@ -69,20 +69,33 @@ class PrefetchList {
   size_t count_ = 0;
 };
 
-// Packs one block of the right factor as [panel][depth][kPanel].
-inline void pack_block(const MatrixView& b, Range depth, Range columns, float* packed) {
-  for (int64_t column = columns.begin; column < columns.end; column += kPanel, packed += depth.size() * kPanel) {
-    const int64_t width = std::min(kPanel, columns.end - column);
-    if (b.transposed) {
-      transpose(b.at(depth.begin, column), b.stride, width, depth.size(), packed, kPanel, true);
-      continue;
-    }
-    for (int64_t row = 0; row < depth.size(); ++row) {
-      const float* from = b.at(depth.begin + row, column);
-      float* to = packed + row * kPanel;
-      for_each_vector({0, width}, [&](int64_t i, auto lanes) { hn::Store(lanes.load(from + i), Floats(), to + i); });
+// Calls body(row, first column, width) for the panels of every `step`th row of a block of a factor that is not
+// transposed. It goes row by row and fetches ahead, since the factor may be a weight that streams from memory.
+template <class Body>
+HWY_INLINE void for_each_stretch_of(const MatrixView& b, Range depth, Range columns, int64_t step, const Body& body) {
+  constexpr int64_t kRowsAhead = 8;
+  for (int64_t k = depth.begin; k < depth.end; k += step) {
+    for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
+      for (int64_t ahead = k + kRowsAhead; ahead < std::min(depth.end, k + kRowsAhead + step); ++ahead)
+        prefetch_stretch(b.at(ahead, column));
+      body(k, column, std::min(kPanel, columns.end - column));
     }
   }
+}
+
+// Packs one block of the right factor as [panel][depth][kPanel].
+inline void pack_block(const MatrixView& b, Range depth, Range columns, float* packed) {
+  const auto panel = [&](int64_t column) { return packed + (column - columns.begin) * depth.size(); };
+  if (!b.transposed) {
+    return for_each_stretch_of(b, depth, columns, 1, [&](int64_t k, int64_t column, int64_t width) {
+      const float* from = b.at(k, column);
+      float* to = panel(column) + (k - depth.begin) * kPanel;
+      for_each_vector({0, width}, [&](int64_t i, auto lanes) { hn::Store(lanes.load(from + i), Floats(), to + i); });
+    });
+  }
+  for (int64_t column = columns.begin; column < columns.end; column += kPanel)
+    transpose(b.at(depth.begin, column), b.stride, std::min(kPanel, columns.end - column), depth.size(), panel(column),
+              kPanel, true);
 }
 
 // The same as [panel][pair][kPanel].
@@ -93,14 +106,9 @@ inline void pack_pairs(const MatrixView& b, Range depth, Range columns, float* p
            (column - columns.begin) % kPanel;
   };
   if (!b.transposed) {
-    // Row by row, since this factor may be a weight that streams from memory.
-    for (int64_t k = depth.begin; k < depth.end; k += 2) {
-      for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
-        pair_rows(b.at(k, column), k + 1 < depth.end ? b.stride : 0, std::min(kPanel, columns.end - column),
-                  place((k - depth.begin) / 2, column));
-      }
-    }
-    return;
+    return for_each_stretch_of(b, depth, columns, 2, [&](int64_t k, int64_t column, int64_t width) {
+      pair_rows(b.at(k, column), k + 1 < depth.end ? b.stride : 0, width, place((k - depth.begin) / 2, column));
+    });
   }
   HWY_ALIGN float square[kLanes * kLanes];
   for (int64_t column = columns.begin; column < columns.end; column += kLanes) {
