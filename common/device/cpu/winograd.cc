@@ -56,6 +56,30 @@ HWY_INLINE void for_each_square(const Geometry& g, const Images images, Range sq
   }
 }
 
+// The rows of the images that some squares lie in. A block's products fetch those that its transforms will need next, a
+// part with each point, since the transforms jump about too much for the processor to foresee.
+class RowsAhead {
+ public:
+  RowsAhead(const Geometry& g, const Images& images, Range squares) {
+    const auto row_of = [&](int64_t square, int64_t below) {
+      const int64_t row =
+          std::clamp<int64_t>(square / g.across % g.down * g.step + below - images.pad[0], 0, images.height);
+      return images.data + (square / (g.across * g.down) * images.height + row) * images.width * images.channels;
+    };
+    if (squares.empty()) return;
+    start_ = row_of(squares.begin, 0);
+    part_ = (row_of(squares.end - 1, g.step) - start_) / kPoints;
+  }
+
+  HWY_INLINE void fetch(int point) const {
+    for (int64_t i = 0; i < part_; i += kWidestVector) __builtin_prefetch(start_ + point * part_ + i, 0, 2);
+  }
+
+ private:
+  const float* start_ = nullptr;
+  int64_t part_ = 0;
+};
+
 // Transforms squares of the images into planes of [square][channel]. If given, `totals` gains each channel's sum.
 template <class Transform, bool kRounds>
 HWY_NOINLINE void transform_into_planes(const Geometry& g, const Images& images, Range squares, float* planes,
@@ -144,7 +168,11 @@ void convolve_squares(const winograd::Job& job, Range squares, const float* weig
   for (int64_t first = squares.begin; first < squares.end; first += g.block) {
     const Range block{first, std::min(squares.end, first + g.block)};
     transform_factor<Spread>(g, Images::input(g, job.in), block, in, g.in_plane());
+    const RowsAhead inputs(g, Images::input(g, job.in), {block.end, std::min(squares.end, block.end + g.block)});
+    const RowsAhead outputs(g, Images::output(g, job.out), block);
     for (int point = 0; point < kPoints; ++point) {
+      inputs.fetch(point);
+      outputs.fetch(point);
       multiply_in_cache(in + point * g.in_plane(), weights + point * g.weight_plane(), out + point * g.out_plane(),
                         block.size(), g.out_channels, g.in_channels, strides);
     }
@@ -170,7 +198,12 @@ void sum_weight_gradient(const op::ConvolveWeightGradient& op, const Geometry& g
       transform_factor<Evaluate<kSide + 1 - side>>(g, Images::output(g, op.gradient), block, out, g.out_plane(),
                                                    sums + kPoints * g.weight_plane());
     });
+    const Range next{block.end, std::min(squares.end, block.end + g.block)};
+    const RowsAhead inputs(g, Images::input(g, op.in), next);
+    const RowsAhead gradients(g, Images::output(g, op.gradient), next);
     for (int point = 0; point < kPoints; ++point) {
+      inputs.fetch(point);
+      gradients.fetch(point);
       multiply_in_cache(in + point * g.in_plane(), out + point * g.out_plane(), sums + point * g.weight_plane(),
                         g.in_channels, g.out_channels, block.size(), strides);
     }
