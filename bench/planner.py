@@ -1,4 +1,4 @@
-"""Times the planner's choice in turn with plans written by hand, on two test hosts. Run it as ./dev bench --planner."""
+"""Times the planner's choice in turn with plans written by hand, on two test hosts: ./dev bench --tables planner."""
 
 import contextlib
 import json

@@ -12,7 +12,6 @@
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "worker/plan/division.h"
-#include "worker/plan/pace.h"
 
 namespace weft {
 namespace {
@@ -149,7 +148,7 @@ std::string as_json(const std::string& name, const Graph& graph, const Proposal&
   nlohmann::ordered_json json{{"name", name},
                               {"parameters", parameter_count(graph)},
                               {"steps", proposal.plan.steps()},
-                              {"flops_per_step", 3 * flops_of(graph) * static_cast<double>(graph.batch_size)},
+                              {"flops_per_step", flops_per_step(graph)},
                               {"notes", notes_on(proposal)}};
   for (const GraphLayer& layer : graph.layers) {
     json["layers"].push_back({{"name", layer.name},

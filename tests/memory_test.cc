@@ -71,7 +71,7 @@ TEST(Memory, ASteadyStepAllocatesNoTensors) {
     const auto allocations_in = [&](const char* steps) {
       tensor_sized_allocations = 0;
       train_on_threads(job, {steps, cluster},
-                       [](DeviceSettings settings) { return std::make_unique<Counting>(settings); });
+                       [](const DeviceSettings& settings) { return std::make_unique<Counting>(settings); });
       return tensor_sized_allocations.load();
     };
     allocations_in("steps: 2");  // fills oneDNN's cache of compiled code

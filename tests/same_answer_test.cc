@@ -150,7 +150,7 @@ TEST(SameAnswer, AModelOfManyChunksMatchesUnderEachOwnership) {
 
 TEST(SameAnswer, ProductsThatAreCutAroundBridgesMatchInEveryCacheMode) {
   struct Counting : WrappedDevice {
-    Counting(DeviceSettings settings, std::atomic<int>& count) : WrappedDevice(settings), cut(count) {}
+    Counting(const DeviceSettings& settings, std::atomic<int>& count) : WrappedDevice(settings), cut(count) {}
     Kernel compile(const Operation& operation) override {
       const auto* product = std::get_if<op::Matmul>(&operation);
       if (product != nullptr && product->b.count() == 1280 * 1300 && product->a.size(0) < 96) ++cut;
@@ -167,7 +167,7 @@ TEST(SameAnswer, ProductsThatAreCutAroundBridgesMatchInEveryCacheMode) {
   const std::string halves =
       R"(cluster { workers: 3 } net { layer { name: "a" partition: OUTPUT } layer { name: "b" partition: INPUT } })";
   std::atomic<int> cut = 0;
-  const NamedValues weights = train_on_threads(job, {halves}, [&](DeviceSettings settings) {
+  const NamedValues weights = train_on_threads(job, {halves}, [&](const DeviceSettings& settings) {
                                 return std::make_unique<Counting>(settings, cut);
                               }).weights;
   // The middle worker's own rows lie between the others'.
@@ -190,7 +190,7 @@ TEST(SameAnswer, AHybridOfEveryPartitionMatchesOneWorker) {
 // The comparison must be able to fail.
 TEST(SameAnswer, DoublingAnyOneWorkersShareIsCaught) {
   struct Doubling : WrappedDevice {
-    Doubling(DeviceSettings settings, int doubled) : WrappedDevice(settings), worker(doubled) {}
+    Doubling(const DeviceSettings& settings, int doubled) : WrappedDevice(settings), worker(doubled) {}
     Kernel compile(const Operation& operation) override {
       Operation changed = operation;
       if (auto* update = std::get_if<op::Update>(&changed)) update->shares.push_back(update->shares.at(worker));
@@ -199,7 +199,7 @@ TEST(SameAnswer, DoublingAnyOneWorkersShareIsCaught) {
     int worker;
   };
   for (int worker = 0; worker < 3; ++worker) {
-    const Trained run = train_on_threads(reference_job(), {cluster(3, 1)}, [&](DeviceSettings settings) {
+    const Trained run = train_on_threads(reference_job(), {cluster(3, 1)}, [&](const DeviceSettings& settings) {
       return std::make_unique<Doubling>(settings, worker);
     });
     EXPECT_GT(update_error(reference_file("start"), reference_file("smooth"), run.weights), kKinkedTolerance);

@@ -185,7 +185,7 @@ TEST_F(Settings, Deeplearning4jsNetsAreTheSameBitForBitInEveryCacheMode) {
 
 TEST_F(Settings, WithoutACacheActivationsAreComputedAgainInASmallerArena) {
   struct Counting : WrappedDevice {
-    Counting(DeviceSettings settings, int& count) : WrappedDevice(settings), products(count) {}
+    Counting(const DeviceSettings& settings, int& count) : WrappedDevice(settings), products(count) {}
     Kernel compile(const Operation& operation) override {
       products += std::holds_alternative<op::Matmul>(operation) ? 1 : 0;
       return WrappedDevice::compile(operation);
@@ -198,7 +198,7 @@ TEST_F(Settings, WithoutACacheActivationsAreComputedAgainInASmallerArena) {
   const auto products = [&](const char* cache) {
     int count = 0;
     train_on_threads(job, {cache},
-                     [&](DeviceSettings settings) { return std::make_unique<Counting>(settings, count); });
+                     [&](const DeviceSettings& settings) { return std::make_unique<Counting>(settings, count); });
     return count;
   };
   const auto arena = [](const std::string& file, const char* cache) {

@@ -227,7 +227,7 @@ TEST_F(Topologies, AFastGroupRunsAheadOfASlowOneByTheStalenessAndNoMore) {
   } race;
   // The second worker to compile begins no step until the first is as far ahead as it may be.
   struct Racer : WrappedDevice {
-    Racer(DeviceSettings settings, Race& shared) : WrappedDevice(settings), race(shared) {}
+    Racer(const DeviceSettings& settings, Race& shared) : WrappedDevice(settings), race(shared) {}
     Kernel compile(const Operation& operation) override {
       Kernel kernel = WrappedDevice::compile(operation);
       const auto* loss = std::get_if<op::ClassLoss>(&operation);
@@ -244,7 +244,7 @@ TEST_F(Topologies, AFastGroupRunsAheadOfASlowOneByTheStalenessAndNoMore) {
   };
   const std::string gentle = fmt::format("steps: {} updater {{ learning_rate: 0.0001 }}", 2 * kSteps);
   const Trained run = train({gentle, "cluster { workers: 2 servers: 2 asynchronous { staleness: 2 } }"},
-                            [&](DeviceSettings settings) { return std::make_unique<Racer>(settings, race); });
+                            [&](const DeviceSettings& settings) { return std::make_unique<Racer>(settings, race); });
   EXPECT_EQ(race.furthest_ahead, 3);
   EXPECT_LT(error_between(train({gentle}), run), kKinkedTolerance);
 }

@@ -1,4 +1,4 @@
-"""Times each layer's forward and backward pass in Weft and in PyTorch, in turn. Run it as ./dev bench --layers.
+"""Times each layer's forward and backward pass in Weft and in PyTorch, in turn. Run it as ./dev bench --tables layers.
 
 A layer that keeps its input's shape is timed as the difference between a net with several of it and one with none.
 Any other is timed together with a first layer that has weights, and a loss.

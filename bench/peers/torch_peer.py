@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
-from torch_models import WORKLOADS
+from torch_models import MOMENTUM, WORKLOADS
 
 # As Weft's `random` source has it.
 MOST_BATCHES, MOST_DATA_BYTES = 64, 64 << 20
@@ -88,9 +88,10 @@ def main() -> None:
     forward = torch.compile(loss_of, mode=mode) if args.compile else loss_of
     # A fused updater takes one type of tensor in a group.
     weights = list(model.parameters())
-    optimizer = workload.updater(
-        [{"params": [w for w in weights if type(w) is kind]} for kind in dict.fromkeys(map(type, weights))]
-    )
+    groups = [{"params": [w for w in weights if type(w) is kind]} for kind in dict.fromkeys(map(type, weights))]
+    # Fused SGD cannot take split weights.
+    unfused = {"fused": False, "foreach": True} if args.tensor_parallel and workload.updater is MOMENTUM else {}
+    optimizer = workload.updater(groups, **unfused)
 
     def step(index: int) -> None:
         optimizer.zero_grad()

@@ -19,7 +19,7 @@ class CudaBackend {
   // At least one.
   virtual int count() const = 0;
   virtual CardFacts inspect(int index) const = 0;
-  virtual std::unique_ptr<Device> open(int index, DeviceSettings settings) const = 0;
+  virtual std::unique_ptr<Device> open(int index, const DeviceSettings& settings) const = 0;
   // "CUDA 13.0, cuDNN 9.19.0, ...".
   virtual std::string versions() const = 0;
 };

@@ -117,6 +117,6 @@ struct DeviceSettings {
   Algorithms algorithms;
 };
 
-using DeviceFactory = std::function<std::unique_ptr<Device>(DeviceSettings)>;
+using DeviceFactory = std::function<std::unique_ptr<Device>(const DeviceSettings&)>;
 
 }  // namespace weft

@@ -89,7 +89,7 @@ Processor open_processor(const std::string& name, bool trusts_network) {
   card.set_uuid(facts.uuid);
   card.set_memory(facts.free_memory);
   card.set_fabric(trusts_network ? "trusted network" : loopback_identity());
-  return {[&cuda, index](DeviceSettings settings) { return cuda.open(*index, std::move(settings)); }, card};
+  return {[&cuda, index](const DeviceSettings& settings) { return cuda.open(*index, settings); }, card};
 }
 
 }  // namespace weft

@@ -82,13 +82,15 @@ const std::vector<std::string>& test_devices() {
   return kNames;
 }
 
-std::unique_ptr<Device> make_test_device(DeviceSettings settings) {
+std::unique_ptr<Device> make_test_device(const DeviceSettings& settings) {
   static const Processor kProcessor = open_processor(test_devices().front());
-  return kProcessor.make_device(std::move(settings));
+  return kProcessor.make_device(settings);
 }
 
 bool tests_a_card() { return test_devices().front() != "cpu"; }
 
-std::unique_ptr<Device> make_remote_device(DeviceSettings settings) { return std::make_unique<RemoteDevice>(settings); }
+std::unique_ptr<Device> make_remote_device(const DeviceSettings& settings) {
+  return std::make_unique<RemoteDevice>(settings);
+}
 
 }  // namespace weft::test

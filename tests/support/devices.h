@@ -7,7 +7,7 @@ namespace weft::test {
 // What the tests run on: the names in $WEFT_TEST_DEVICES, which a cluster's nodes take in turn, or else the CPU.
 const std::vector<std::string>& test_devices();
 // The first of them.
-std::unique_ptr<Device> make_test_device(DeviceSettings settings);
+std::unique_ptr<Device> make_test_device(const DeviceSettings& settings);
 bool tests_a_card();
 
 // The CPU, for tests to change one thing about.
@@ -30,6 +30,6 @@ class WrappedDevice : public Device {
 
 // As unlike the CPU as the interface allows: the host faults if it touches the device's memory, nothing runs until
 // synchronize(), and nothing is fused.
-std::unique_ptr<Device> make_remote_device(DeviceSettings settings);
+std::unique_ptr<Device> make_remote_device(const DeviceSettings& settings);
 
 }  // namespace weft::test

@@ -20,7 +20,7 @@ constexpr int64_t kHugePage = int64_t{2} << 20;
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(DeviceSettings settings) : bfloat16_(settings.bfloat16) {
+  explicit CpuDevice(const DeviceSettings& settings) : bfloat16_(settings.bfloat16) {
     // So that ONEDNN_MAX_CPU_ISA holds Weft's own kernels back too. Wider targets have lower bits.
     if (!cpu::onednn::uses_avx512()) hwy::DisableTargets(HWY_AVX2 - 1);
     // Until the vector width is chosen, a kernel's pointer leads to a stub that probes the processor on every call.
@@ -83,7 +83,9 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(DeviceSettings settings) { return std::make_unique<CpuDevice>(settings); }
+std::unique_ptr<Device> make_cpu_device(const DeviceSettings& settings) {
+  return std::make_unique<CpuDevice>(settings);
+}
 
 bool cpu_multiplies_bfloat16() { return cpu::onednn::multiplies_bfloat16(); }
 

@@ -9,7 +9,7 @@
 namespace weft {
 
 // Runs each kernel at once, on an OpenMP team of `threads` led by the calling thread.
-std::unique_ptr<Device> make_cpu_device(DeviceSettings settings);
+std::unique_ptr<Device> make_cpu_device(const DeviceSettings& settings);
 
 // Without instructions for it, bfloat16 gives the same results, but more slowly than fp32.
 bool cpu_multiplies_bfloat16();

@@ -81,8 +81,8 @@ class Recording {
 // On the calling thread's card.
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(DeviceSettings settings)
-      : bfloat16_(settings.bfloat16), tuner_(compute_.get(), std::move(settings.algorithms)) {}
+  explicit CudaDevice(const DeviceSettings& settings)
+      : bfloat16_(settings.bfloat16), tuner_(compute_.get(), settings.algorithms) {}
 
   Memory allocate(size_t bytes) override { return cuda::allocate(bytes, compute_.get()); }
   Memory allocate_staging(size_t bytes) override { return allocate_pinned(bytes); }
@@ -183,9 +183,9 @@ class Backend final : public CudaBackend {
     return facts;
   }
 
-  std::unique_ptr<Device> open(int index, DeviceSettings settings) const override {
+  std::unique_ptr<Device> open(int index, const DeviceSettings& settings) const override {
     check(cudaSetDevice(index));
-    return std::make_unique<CudaDevice>(std::move(settings));
+    return std::make_unique<CudaDevice>(settings);
   }
 
   std::string versions() const override {
