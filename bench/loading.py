@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from compare import CORES, PEER_SETTINGS, WEFT, output_of
 from PIL import Image
+from runs import CORES, PEER_SETTINGS, WEFT, run
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
 from torch import nn
@@ -34,7 +34,7 @@ LEAST_NET = "layer { flatten {} } layer { slice { end: 2 } } layer { dense { uni
 
 
 def weft(*arguments: str | Path) -> None:
-    output_of(["env", *(f"--unset={name}" for name in PEER_SETTINGS), WEFT, *arguments], {})
+    run(["env", *(f"--unset={name}" for name in PEER_SETTINGS), WEFT, *arguments])
 
 
 def write_job(source: str, net: str, end: str = "steps: 1") -> None:

@@ -16,7 +16,8 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch_peer import CausalAttention, Outputs, median_step
+from torch_models import CausalAttention, Outputs
+from torch_peer import median_step
 
 WEFT = Path(__file__).resolve().parents[2] / "build/bin/weft"
 COPIES, ROUNDS, SECONDS = 4, 3, 0.15

@@ -17,12 +17,16 @@ from torch_models import MOMENTUM, WORKLOADS
 MOST_BATCHES, MOST_DATA_BYTES = 64, 64 << 20
 
 
-def median_step(step: Callable[[int], None], seconds: float) -> float:
+def median_step(loss_of: Callable[[int], torch.Tensor], optimizer: torch.optim.Optimizer, seconds: float) -> float:
     """In milliseconds."""
 
     def timed(index: int) -> float:
         start = time.perf_counter()
-        step(index)
+        optimizer.zero_grad()
+        loss = loss_of(index)
+        loss.backward()
+        optimizer.step()
+        loss.item()
         return time.perf_counter() - start
 
     warm = [timed(i) for i in range(4 if seconds else 1)]
@@ -93,14 +97,7 @@ def main() -> None:
     unfused = {"fused": False, "foreach": True} if args.tensor_parallel and workload.updater is MOMENTUM else {}
     optimizer = workload.updater(groups, **unfused)
 
-    def step(index: int) -> None:
-        optimizer.zero_grad()
-        loss = forward(*batches[index % count])
-        loss.backward()
-        optimizer.step()
-        loss.item()
-
-    step_ms = median_step(step, args.seconds)
+    step_ms = median_step(lambda index: forward(*batches[index % count]), optimizer, args.seconds)
     state = [tensor for of_one in optimizer.state.values() for tensor in of_one.values() if torch.is_tensor(tensor)]
     if rank == 0:
         print(json.dumps({"step_ms": step_ms, "model_bytes": sum(4 * tensor.numel() for tensor in weights + state)}))
