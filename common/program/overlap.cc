@@ -1,5 +1,6 @@
 #include "common/program/overlap.h"
 
+#include <ranges>
 #include <unordered_map>
 
 namespace weft {
@@ -107,7 +108,7 @@ class Overlapper {
       return is_mark_or(Transfer::Kind::kReceive, earlier) &&
              (transfer == nullptr || transfer->tensor.storage() == product.a.storage());
     };
-    const auto first_receive = std::find_if_not(result_.rbegin(), result_.rend(), fills_factor).base();
+    const auto first_receive = std::ranges::find_if_not(result_ | std::views::reverse, fills_factor).base();
     const Script receives(first_receive, result_.end());
     result_.erase(first_receive, result_.end());
     result_.emplace_back(mark_);

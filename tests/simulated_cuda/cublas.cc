@@ -16,7 +16,7 @@ constexpr size_t kWorkspace = 1000;
 
 template <class T>
 T read(auto get, auto descriptor, auto name) {
-  T value{};
+  T value;
   size_t bytes = 0;
   require(get(descriptor, name, static_cast<void*>(&value), sizeof(value), &bytes) == CUBLAS_STATUS_SUCCESS,
           "a descriptor cannot be read");

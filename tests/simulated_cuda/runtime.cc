@@ -46,7 +46,8 @@ constexpr size_t kMemory = size_t{1} << 30;
 thread_local int current_card = 0;
 thread_local std::vector<cudaStream_t> streams;
 thread_local std::map<const std::byte*, size_t> allocations;
-// NOLINTNEXTLINE(bugprone-random-generator-seed): for turns and for timings, which differ from run to run
+// For turns and for timings, which differ from run to run.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 thread_local std::mt19937 chance(std::random_device{}());
 
 // Any thread may free pinned memory.

@@ -16,7 +16,7 @@ struct Walk {
   Walk(const Shape& shape, const Shape& to, const Shape& from) {
     std::vector<size_t> order(shape.size());
     std::iota(order.begin(), order.end(), 0);
-    std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return to[a] < to[b]; });
+    std::ranges::stable_sort(order, {}, [&](size_t dim) { return to[dim]; });
     for (const size_t dim : order) {
       if (shape[dim] == 1) continue;
       Dimension& last = dimensions[std::max(rank - 1, 0)];
@@ -74,7 +74,7 @@ void copy(Launcher& launcher, const Shape& shape, const Strided& to, const Strid
   for_each(launcher, element_count(shape), [=] __device__(int64_t i) {
     int64_t to_at = 0;
     int64_t from_at = 0;
-    for (int dim = 0; dim < static_cast<int>(kMaxRank) && dim < walk.rank; ++dim) {
+    for (int dim = 0; dim < int{kMaxRank} && dim < walk.rank; ++dim) {
       const Walk::Dimension along = walk.dimensions[dim];
       const int64_t rest = dim + 1 < walk.rank ? i / along.size : 0;
       to_at += (i - rest * along.size) * along.to_stride;

@@ -10,7 +10,9 @@ namespace {
 // Entries in the order of their rows, and then those that name none.
 struct SortedEntries {
   // Whether the entry at this position is the first for its row.
-  WEFT_FUNCTOR bool leads(int64_t at) const { return rows[at] < table_rows && (at == 0 || rows[at - 1] != rows[at]); }
+  WEFT_FUNCTOR bool leads(int64_t at) const {
+    return int64_t{rows[at]} < table_rows && (at == 0 || rows[at - 1] != rows[at]);
+  }
 
   WEFT_FUNCTOR float sum_from(int64_t at, const float* values, int64_t width, int64_t column) const {
     float sum = 0;

@@ -1,6 +1,7 @@
 #include "common/device/cuda/tuner.h"
 
 #include <cmath>
+#include <utility>
 
 #include "common/error.h"
 
@@ -19,7 +20,7 @@ size_t Tuner::choose(const std::string& problem, double products, size_t ways, c
   if (ways == 1 || products < kFewestProducts) return 0;
   const auto known = algorithms_.find(problem);
   // Another version of the library may offer fewer.
-  if (known != algorithms_.end() && static_cast<size_t>(known->second) < ways) return known->second;
+  if (known != algorithms_.end() && known->second >= 0 && std::cmp_less(known->second, ways)) return known->second;
   return algorithms_[problem] = static_cast<int>(fastest(ways, trial));
 }
 
