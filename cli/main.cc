@@ -4,7 +4,6 @@
 #include <csignal>
 
 #include "cli/client_commands.h"
-#include "cli/command.h"
 #include "cli/devices_command.h"
 #include "cli/export_command.h"
 #include "cli/init_command.h"
@@ -56,7 +55,9 @@ class CommandLine {
 
  private:
   CLI::App& add(const char* name, const char* description, const std::string& example, std::function<void()> action) {
-    return add_command(app_, name, description, example, std::move(action));
+    return *app_.add_subcommand(name, description)
+                ->footer(fmt::format("Example: weft {} {}", name, example))
+                ->callback(std::move(action));
   }
 
   void add_init() {
@@ -333,11 +334,11 @@ class CommandLine {
 
   void add_inference_options(CLI::App& command) {
     add_threads_option(command, "Compute threads (default: all cores)");
-    command.add_option("--device", device_, "cpu, cuda:N or auto")->capture_default_str()->type_name("D");
+    command.add_option("--device", node_.device, "cpu, cuda:N or auto")->capture_default_str()->type_name("D");
   }
 
   std::unique_ptr<Device> device_for(const SavedRun& run) const {
-    return open_processor(assign_devices(device_, 1)[0])
+    return open_processor(assign_devices(node_.device, 1)[0])
         .make_device({node_.threads.value_or(usable_cores()), run.file.job().precision() == proto::Precision::BF16});
   }
 
@@ -390,7 +391,7 @@ class CommandLine {
   GenerateOptions generating_;
   std::optional<int> parent_;
   std::filesystem::path path_, secret_file_;
-  std::string to_, device_ = "cpu";
+  std::string to_;
   uint64_t id_ = 0;
   bool json_ = false, wait_ = false, as_node_ = false;
 };
