@@ -72,7 +72,10 @@ void run_node(plan::Node::Role role, const NodeOptions& options, const Secret& s
   const Endpoint listen = Endpoint::parse(options.listen, {nearest});
   const Endpoint advertise =
       Endpoint::parse(options.advertise, {listen.host == "0.0.0.0" ? nearest : listen.resolve()});
-  const auto network = make_tcp_network({secret, listen, advertise, options.plain_tensors, options.shared_folder});
+  // A port that the user chose may be the only one that a firewall lets through.
+  const bool has_tensor_port = options.plain_tensors || (listen.port == 0 && advertise.port == 0);
+  const auto network =
+      make_tcp_network({secret, listen, advertise, options.plain_tensors, options.shared_folder, has_tensor_port});
   const plan::Node identity = identity_from(role, options, processor);
   Node node(*network, identity, coordinator.address(), duties_of(identity, data, processor.make_device),
             log_to_standard_error);

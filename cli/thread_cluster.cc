@@ -63,6 +63,7 @@ std::unique_ptr<LocalCluster> start_listening(const LocalNodes& nodes, const Tcp
   const std::vector<Processor> processors = open_processors(nodes, 1, settings.plain_tensors);
   TcpSettings worker = settings;
   worker.listen.port = 0;
+  worker.has_tensor_port = true;
   // The model travels to and from the coordinator encrypted, whatever the nodes do among themselves.
   return std::make_unique<ThreadCluster>(nodes, processors, log_to_standard_error,
                                          make_tcp_network({settings.secret, settings.listen}),

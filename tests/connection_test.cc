@@ -184,6 +184,11 @@ TEST_P(Transport, ASlowPeerWithAHeartbeatIsWaitedFor) {
   EXPECT_NO_THROW(second.channels().receive(inlet, 0, 800));
 }
 
+TEST_P(Transport, ADamagedTensorEndsTheWaitAsALostLinkDoes) {
+  second.channels().lose(second.port().address());
+  EXPECT_THAT([&] { second.channels().receive(inlet, 0, 800); }, ThrowsMessage<LinkError>("a tensor reached node1 damaged"));
+}
+
 TEST_P(Transport, ATensorOfTheWrongStepOrSizeOrEdgeIsRefused) {
   first.channels().send(outlet, 4, payload);
   EXPECT_THAT([&] { second.channels().receive(inlet, 5, 800); }, ThrowsMessage<RunError>(HasSubstr("of step 4")));

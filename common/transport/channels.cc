@@ -154,6 +154,7 @@ void Channels::abort(const std::string& reason) {
 }
 
 void Channels::lose(const std::string& address) {
+  if (address == port_.address()) return abort(fmt::format("a tensor reached {} damaged", peers_[self_].name));
   const std::scoped_lock lock(mutex_);
   for (const auto& [peer, silence] : neighbours_) {
     if (peers_[peer].address != address || abort_reason_) continue;

@@ -71,7 +71,7 @@ class Channels {
   void beat();
   // Ends every wait, now and later. The first reason stands.
   void abort(const std::string& reason);
-  // Aborts if an edge leads to this address, whose connection has broken.
+  // Aborts if an edge leads to this address, whose connection has broken; or if it is the port's own.
   void lose(const std::string& address);
   void throw_if_aborted();
 

@@ -69,6 +69,8 @@ struct TcpSettings {
   bool plain_tensors = false;
   // Where to keep shared memory, if not in System V's segments.
   std::filesystem::path shared_folder;
+  // Take tensors on a second, arbitrary port, where they cost far less than under CURVE.
+  bool has_tensor_port = false;
 };
 
 // Joins hosts over ZeroMQ. Every connection proves that both ends hold the secret. It has room for one port.

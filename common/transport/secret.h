@@ -18,8 +18,8 @@ struct Secret {
   std::string source;
   // For the two ends of a CURVE connection.
   KeyPair listener, dialler;
-  // Admits to the unencrypted tensor socket alone. It crosses the wire as it is, and gives away no other key.
-  std::string plain_password;
+  // What each TensorKey is made from.
+  std::string for_tensors;
 };
 
 // Only its owner can read the file. Throws an InputError if it exists.

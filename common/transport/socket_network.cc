@@ -1,60 +1,87 @@
 #include <absl/strings/str_split.h>
 #include <sodium.h>
 
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
 #include <csignal>
 #include <thread>
-#include <zmq_addon.hpp>
 
 #include "common/error.h"
 #include "common/transport/edge.h"
+#include "common/transport/outbox.h"
 #include "common/transport/prompt_threads.h"
 #include "common/transport/shared_memory.h"
-#include "common/transport/sockets.h"
+#include "common/transport/tensor_key.h"
 
 namespace weft {
 namespace {
 
 namespace asio = boost::asio;
-using Frames = std::vector<zmq::message_t>;
 
 // A route is this mark and the identity of a connection that came in.
 constexpr char kRouteMark = '@';
 
-// A port's address is "<ZeroMQ endpoint>#<shared memory beacon>#<port for unencrypted tensors>". The last two may be
-// empty or absent.
+// A sealed tensor is a copy, so only this many wait for the wire to one peer.
+constexpr int kMostSealedAhead = 8;
+
+// A port's address is "<ZeroMQ endpoint>#<shared memory beacon>#<tensor port>#<its salt>#<plain, if it takes tensors
+// unsealed>". All but the first may be empty or absent.
 struct Address {
   explicit Address(const std::string& text) {
     std::vector<std::string> parts = absl::StrSplit(text, '#');
-    parts.resize(3);
+    parts.resize(5);
     endpoint = parts[0];
     beacon = parts[1];
-    if (!parts[2].empty()) plain_endpoint = endpoint.substr(0, endpoint.rfind(':') + 1) + parts[2];
+    if (!parts[2].empty()) tensor_endpoint = endpoint.substr(0, endpoint.rfind(':') + 1) + parts[2];
+    salt = parts[3];
+    takes_plain = !parts[4].empty();
   }
 
-  std::string endpoint, beacon, plain_endpoint;
+  std::string endpoint, beacon, tensor_endpoint, salt;
+  bool takes_plain;
 };
 
-zmq::message_t lend(std::span<const std::byte> bytes, const std::shared_ptr<const void>& owner) {
-  using Owner = std::shared_ptr<const void>;
-  return {const_cast<std::byte*>(bytes.data()), bytes.size(),
-          [](void* /*data*/, void* copy) { delete static_cast<Owner*>(copy); }, new Owner(owner)};
+// The envelope, the seal, which is empty without a key, and the tensor in as many frames as it needs.
+Frames frames_of(const std::string& envelope, Payload payload, const std::optional<TensorKey>& key) {
+  Frames frames;
+  frames.emplace_back(envelope);
+  if (payload.bytes.empty()) return frames;
+  frames.emplace_back();
+  if (key) {
+    const auto sealed = std::make_shared<zmq::message_t>(payload.bytes.size());
+    const TensorKey::Seal seal = key->seal(envelope, payload.bytes, sealed->data<std::byte>());
+    frames.back().rebuild(&seal, sizeof(seal));
+    payload = {{sealed->data<std::byte>(), sealed->size()}, sealed};
+  }
+  using Owner = decltype(payload.owner);
+  for (size_t at = 0; at < payload.bytes.size(); at += kMaxFrameBytes) {
+    frames.emplace_back(
+        const_cast<std::byte*>(&payload.bytes[at]), std::min(payload.bytes.size() - at, kMaxFrameBytes),
+        [](void* /*data*/, void* copy) { delete static_cast<Owner*>(copy); }, new Owner(payload.owner));
+  }
+  return frames;
 }
 
 // A frame may lie at any offset in ZeroMQ's buffers. One that is aligned is used where it is.
-Payload adopt(std::span<zmq::message_t> frames) {
-  if (frames.empty()) return {};
-  const bool usable = frames.size() == 1 && reinterpret_cast<uintptr_t>(frames[0].data()) % alignof(float) == 0;
+std::shared_ptr<zmq::message_t> joined(std::span<zmq::message_t> frames) {
+  if (frames.size() == 1 && reinterpret_cast<uintptr_t>(frames[0].data()) % alignof(float) == 0)
+    return std::make_shared<zmq::message_t>(std::move(frames[0]));
   size_t bytes = 0;
   for (const zmq::message_t& frame : frames) bytes += frame.size();
-  const auto whole =
-      usable ? std::make_shared<zmq::message_t>(std::move(frames[0])) : std::make_shared<zmq::message_t>(bytes);
+  auto whole = std::make_shared<zmq::message_t>(bytes);
   auto* to = whole->data<std::byte>();
-  for (size_t i = 0; !usable && i < frames.size(); ++i)
-    to = std::copy_n(frames[i].data<std::byte>(), frames[i].size(), to);
-  return {{whole->data<std::byte>(), bytes}, whole};
+  for (const zmq::message_t& frame : frames) to = std::copy_n(frame.data<std::byte>(), frame.size(), to);
+  return whole;
+}
+
+// Of a message as a ROUTER gives it.
+Payload tensor_in(Frames& frames) {
+  constexpr size_t kFramesBefore = 3;
+  if (frames.size() <= kFramesBefore) return {};
+  const std::shared_ptr<zmq::message_t> whole = joined(std::span(frames).subspan(kFramesBefore));
+  return {{whole->data<std::byte>(), whole->size()}, whole};
+}
+
+bool is_same_secret(const zmq::message_t& given, const std::string& expected) {
+  return given.size() == expected.size() && sodium_memcmp(given.data(), expected.data(), given.size()) == 0;
 }
 
 zmq::socket_t bound(zmq::socket_t socket, const std::string& endpoint) {
@@ -66,69 +93,8 @@ zmq::socket_t bound(zmq::socket_t socket, const std::string& endpoint) {
   return socket;
 }
 
-// A socket whose messages are handled on the event loop.
-class Listener {
- public:
-  Listener(asio::io_context& loop, zmq::socket_t socket, std::function<void(Frames&)> handle)
-      : socket_(std::move(socket)), signal_(loop, socket_.get(zmq::sockopt::fd)), handle_(std::move(handle)) {
-    asio::post(loop, [this, life = std::weak_ptr(life_)] {
-      if (!life.expired()) listen();
-    });
-  }
-
-  ~Listener() { signal_.release(); }
-
-  zmq::socket_t& socket() { return socket_; }
-
-  std::string port() const {
-    const std::string endpoint = socket_.get(zmq::sockopt::last_endpoint);
-    return endpoint.substr(endpoint.rfind(':') + 1);
-  }
-
-  // The descriptor signals only a change, so the socket must be emptied after every use, sending included.
-  void drain() {
-    while ((socket_.get(zmq::sockopt::events) & ZMQ_POLLIN) != 0) {
-      Frames frames;
-      if (zmq::recv_multipart(socket_, std::back_inserter(frames), zmq::recv_flags::dontwait)) handle_(frames);
-    }
-  }
-
- private:
-  void listen() {
-    drain();
-    signal_.async_wait(asio::posix::descriptor_base::wait_read,
-                       [this, life = std::weak_ptr(life_)](boost::system::error_code error) {
-                         if (!error && !life.expired()) listen();
-                       });
-  }
-
-  zmq::socket_t socket_;
-  asio::posix::stream_descriptor signal_;
-  std::function<void(Frames&)> handle_;
-  // A handler may be queued already when this is destroyed.
-  std::shared_ptr<void> life_ = std::make_shared<bool>();
-};
-
-// A DEALER that says when its connection breaks or is refused. ZeroMQ dials again by itself, but what was in flight is
-// gone.
-struct Outbox {
-  Outbox(asio::io_context& loop, zmq::context_t& context, const std::function<void()>& on_break)
-      : socket(make_socket(context, zmq::socket_type::dealer)) {
-    const std::string name = fmt::format("inproc://monitor-{}", random_token());
-    zmq::socket_t events = make_socket(context, zmq::socket_type::pair);
-    zmq_socket_monitor(socket.handle(), name.c_str(), ZMQ_EVENT_DISCONNECTED | ZMQ_EVENT_CONNECT_RETRIED);
-    events.connect(name);
-    monitor.emplace(loop, std::move(events), [on_break](Frames&) { on_break(); });
-  }
-
-  // The monitor would otherwise block ZeroMQ's thread on an event that nobody reads.
-  ~Outbox() { zmq_socket_monitor(socket.handle(), nullptr, 0); }
-
-  zmq::socket_t socket;
-  std::optional<Listener> monitor;
-};
-
-// Receives on one ROUTER, and sends on two DEALERs for each peer: one for tensors and one for the rest.
+// Receives on a ROUTER, and sends on two DEALERs for each peer: one for tensors and one for the rest. Over TCP, sealed
+// tensors have a second ROUTER, without CURVE.
 // ZeroMQ's sockets are not thread-safe, so only the port's own thread touches them.
 class SocketPort final : public Port {
  public:
@@ -145,10 +111,9 @@ class SocketPort final : public Port {
       router.set(zmq::sockopt::curve_server, true);
       router.set(zmq::sockopt::curve_secretkey, tcp_->secret.listener.secret_key);
     }
-    inbox_.emplace(loop_, bound(std::move(router), endpoint), [this](Frames& frames) { receive(frames, false); });
-    if (tcp_ && tcp_->plain_tensors) listen_for_plain_tensors();
-    address_ = fmt::format("{}#{}#{}", tcp_ ? advertised_endpoint() : endpoint, shared_.beacon(),
-                           plain_inbox_ ? plain_inbox_->port() : "");
+    inbox_.emplace(loop_, bound(std::move(router), endpoint), [this](Frames& frames) { receive(frames); });
+    address_ = fmt::format("{}#{}", tcp_ ? advertised_endpoint() : endpoint, shared_.beacon());
+    if (tcp_ && tcp_->has_tensor_port) listen_for_tensors();
     thread_ = std::jthread([this] {
       // A signal handled here would make a ZeroMQ call fail.
       sigset_t all;
@@ -163,7 +128,7 @@ class SocketPort final : public Port {
     asio::post(loop_, [this] {
       // Time for a last word, such as a node's goodbye, to cross a network.
       constexpr int kLingerMilliseconds = 500;
-      for (auto& [key, outbox] : outboxes_) outbox.socket.set(zmq::sockopt::linger, tcp_ ? kLingerMilliseconds : 0);
+      for (auto& [name, line] : lines_) line.outbox->socket().set(zmq::sockopt::linger, tcp_ ? kLingerMilliseconds : 0);
       loop_.stop();
     });
   }
@@ -189,17 +154,30 @@ class SocketPort final : public Port {
   void keep_only(const std::set<std::string>& addresses) override {
     shared_.clear();
     asio::post(loop_, [this, addresses] {
-      std::erase_if(outboxes_, [&](const auto& outbox) { return !addresses.contains(outbox.first.first); });
+      std::erase_if(lines_, [&](const auto& line) { return !addresses.contains(line.first.first); });
     });
   }
 
  private:
-  void listen_for_plain_tensors() {
+  struct Line {
+    std::optional<Outbox> outbox;
+    // If what it carries must be sealed.
+    std::optional<TensorKey> key;
+  };
+  // An address, and whether it is for tensors.
+  using LineName = std::pair<std::string, bool>;
+
+  void listen_for_tensors() {
+    const std::string salt = TensorKey::new_salt();
+    key_.emplace(tcp_->secret, salt);
     zmq::socket_t router = make_socket(context_, zmq::socket_type::router);
     router.set(zmq::sockopt::zap_domain, "weft");
     router.set(zmq::sockopt::plain_server, 1);
-    plain_inbox_.emplace(loop_, bound(std::move(router), Endpoint{tcp_->listen.resolve(), 0}.address()),
-                         [this](Frames& frames) { receive(frames, true); });
+    tensor_inbox_.emplace(loop_, bound(std::move(router), Endpoint{tcp_->listen.resolve(), 0}.address()),
+                          [this](Frames& frames) {
+                            if (!receive_tensor(frames)) report_break(address_);
+                          });
+    address_ += fmt::format("#{}#{}#{}", tensor_inbox_->port(), salt, tcp_->plain_tensors ? "plain" : "");
   }
 
   std::string advertised_endpoint() const {
@@ -211,11 +189,11 @@ class SocketPort final : public Port {
   // ZeroMQ's authentication protocol: {version, id, domain, address, identity, mechanism, credentials...} is answered
   // by {version, id, status, reason, user, metadata}.
   void admit_or_refuse(const Frames& request) {
-    const std::string& expected =
-        request.at(5).to_string_view() == "CURVE" ? tcp_->secret.dialler.public_key : tcp_->secret.plain_password;
-    const zmq::message_t& given = request.back();
-    const bool admitted =
-        given.size() == expected.size() && sodium_memcmp(given.data(), expected.data(), given.size()) == 0;
+    // A password can be read off the wire, so each name admits only once.
+    const bool admitted = request.at(5).to_string_view() == "CURVE"
+                              ? is_same_secret(request.back(), tcp_->secret.dialler.public_key)
+                              : is_same_secret(request.back(), key_->password_for(request.at(6).to_string_view())) &&
+                                    used_names_.insert(request[6].to_string()).second;
     const std::array<std::string_view, 6> reply{"1.0", request[1].to_string_view(), admitted ? "200" : "400", "", "",
                                                 ""};
     for (size_t i = 0; i < reply.size(); ++i) {
@@ -224,14 +202,36 @@ class SocketPort final : public Port {
     }
   }
 
-  // The frames are the connection's identity, the envelope, and any payload.
-  void receive(Frames& frames, bool unencrypted) {
+  // The frames are the connection's identity, and those of frames_of.
+  void receive(Frames& frames) {
     wire::Envelope envelope;
     if (frames.size() < 2 || !envelope.ParseFromString(frames[1].to_string_view()) || envelope.has_broken()) return;
-    if (unencrypted && (!envelope.has_tensor() || envelope.has_shared())) return;
     if (envelope.has_request()) envelope.mutable_request()->set_route(kRouteMark + frames[0].to_string());
-    Payload payload = envelope.has_shared() ? shared_.get(envelope.shared()) : adopt(std::span(frames).subspan(2));
+    Payload payload = envelope.has_shared() ? shared_.get(envelope.shared()) : tensor_in(frames);
     receiver_(std::move(envelope), std::move(payload));
+  }
+
+  // Returns false for anything but a tensor as its sender sealed it.
+  bool receive_tensor(Frames& frames) {
+    Payload payload = tensor_in(frames);
+    wire::Envelope envelope;
+    if (payload.bytes.empty() || !unseal(frames[1], frames[2], payload) ||
+        !envelope.ParseFromString(frames[1].to_string_view()) || !envelope.has_tensor() || envelope.has_shared())
+      return false;
+    receiver_(std::move(envelope), std::move(payload));
+    return true;
+  }
+
+  void report_break(const std::string& address) {
+    wire::Envelope news;
+    news.set_broken(address);
+    receiver_(std::move(news), {});
+  }
+
+  bool unseal(const zmq::message_t& envelope, const zmq::message_t& seal, const Payload& payload) const {
+    if (seal.size() != sizeof(TensorKey::Seal)) return seal.empty() && tcp_->plain_tensors;
+    return key_->open(envelope.to_string_view(), *seal.data<TensorKey::Seal>(),
+                      {const_cast<std::byte*>(payload.bytes.data()), payload.bytes.size()});
   }
 
   void answer(const std::string& route, const std::string& header) {
@@ -241,42 +241,41 @@ class SocketPort final : public Port {
   }
 
   void dial_and_send(const std::string& address, const std::string& header, const Payload& payload) {
-    std::span<const std::byte> rest = payload.bytes;
-    const std::pair key(address, !rest.empty());
+    const LineName name(address, !payload.bytes.empty());
     try {
-      if (!outboxes_.contains(key)) dial(address, key.second);
+      if (!lines_.contains(name)) dial(name);
     } catch (const zmq::error_t&) {
       // An address that cannot be dialled is a peer that is never heard from, which its heartbeat shows.
-      outboxes_.erase(key);
+      lines_.erase(name);
       return;
     }
-    zmq::socket_t& socket = outboxes_.at(key).socket;
-    const auto flags = [&] {
-      return rest.empty() ? zmq::send_flags::dontwait : zmq::send_flags::dontwait | zmq::send_flags::sndmore;
-    };
-    bool accepted = socket.send(zmq::buffer(header), flags()).has_value();
-    while (accepted && !rest.empty()) {
-      const auto frame = rest.first(std::min(rest.size(), kMaxFrameBytes));
-      rest = rest.subspan(frame.size());
-      accepted = socket.send(lend(frame, payload.owner), flags()).has_value();
-    }
+    Line& line = lines_.at(name);
+    line.outbox->send([header, payload, &line] { return frames_of(header, payload, line.key); });
   }
 
-  void dial(const std::string& text, bool for_tensors) {
-    const Address address(text);
-    wire::Envelope news;
-    news.set_broken(text);
-    zmq::socket_t& socket =
-        outboxes_.try_emplace({text, for_tensors}, loop_, context_, [this, news] { receiver_(news, {}); })
-            .first->second.socket;
-    const bool plain = for_tensors && plain_inbox_ && !address.plain_endpoint.empty();
-    if (plain) {
-      socket.set(zmq::sockopt::plain_username, "weft");
-      socket.set(zmq::sockopt::plain_password, tcp_->secret.plain_password);
+  void dial(const LineName& name) {
+    const Address address(name.first);
+    const bool to_tensor_port = name.second && tcp_ && !address.tensor_endpoint.empty();
+    Line& line = lines_[name];
+    zmq::socket_t socket = make_socket(context_, zmq::socket_type::dealer);
+    if (to_tensor_port) {
+      const TensorKey key(tcp_->secret, address.salt);
+      const std::string user = TensorKey::new_salt();
+      socket.set(zmq::sockopt::plain_username, user);
+      socket.set(zmq::sockopt::plain_password, key.password_for(user));
+      socket.set(zmq::sockopt::sndhwm, kMostSealedAhead);
+      if (!tcp_->plain_tensors || !address.takes_plain) line.key = key;
     } else if (tcp_) {
       dial_with(tcp_->secret, socket);
     }
-    socket.connect(plain ? address.plain_endpoint : address.endpoint);
+    line.outbox.emplace(loop_, context_, std::move(socket), [this, name, to_tensor_port] {
+      asio::post(loop_, [this, name, to_tensor_port] {
+        // Its password is spent.
+        if (to_tensor_port) lines_.erase(name);
+        report_break(name.first);
+      });
+    });
+    line.outbox->socket().connect(to_tensor_port ? address.tensor_endpoint : address.endpoint);
   }
 
   const std::optional<TcpSettings> tcp_;
@@ -285,9 +284,10 @@ class SocketPort final : public Port {
   SharedMemory shared_;
   zmq::context_t context_{/*io_threads=*/1, /*max_sockets=*/16384};
   asio::io_context loop_{1};
-  std::optional<Listener> gatekeeper_, inbox_, plain_inbox_;
-  // By address, and whether it is for tensors.
-  std::map<std::pair<std::string, bool>, Outbox> outboxes_;
+  std::optional<Listener> gatekeeper_, inbox_, tensor_inbox_;
+  std::optional<TensorKey> key_;
+  std::set<std::string> used_names_;
+  std::map<LineName, Line> lines_;
   std::jthread thread_;
 };
 
