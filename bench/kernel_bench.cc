@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
+#include "common/clock.h"
 #include "common/device/cpu/convolution.h"
 #include "common/device/cpu/cpu_device.h"
 #include "common/device/cpu/kernels.h"
@@ -15,9 +15,9 @@ namespace weft {
 namespace {
 
 double milliseconds_for(const std::vector<Kernel>& kernels, std::byte* scratch) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   for (const Kernel& kernel : kernels) kernel.launch(scratch);
-  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  return 1e3 * seconds_since(start);
 }
 
 class Bench {

@@ -39,7 +39,7 @@ void Progress::show(const TestResult& test, const stored::Standing& standing) {
 
 void Progress::show(const StepResult& result) {
   recent_.add(result);
-  const auto now = std::chrono::steady_clock::now();
+  const auto now = Clock::now();
   const bool last = result.step == steps_;
   if (!last && now - last_shown_ < (on_terminal_ ? 80ms : 5000ms)) return;
   last_shown_ = now;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <chrono>
-
+#include "common/clock.h"
 #include "server/scoreboard.h"
 
 namespace weft {
@@ -25,7 +24,7 @@ class Progress {
   const bool on_terminal_;
   std::string latest_test_;
   bool line_is_open_ = false;
-  std::chrono::steady_clock::time_point last_shown_;
+  Clock::time_point last_shown_;
   RecentSteps recent_;
 };
 

@@ -9,6 +9,7 @@
 #include "cli/progress.h"
 #include "cli/signal_watch.h"
 #include "cli/trace.h"
+#include "common/clock.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "server/referee.h"
@@ -130,9 +131,9 @@ std::string train(PlannedJob& job, const TrainOptions& options) {
 
   const Team team =
       coordinator.await_team(settings.cluster().workers(), settings.cluster().servers(), mission.patience);
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   const Outcome outcome = supervise(coordinator, mission, folder, team);
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const double seconds = seconds_since(start);
   if (options.listen) coordinator.dismiss();
   if (trace) {
     trace->save(options.out / "trace.json");

@@ -3,6 +3,7 @@
 #include <absl/cleanup/cleanup.h>
 #include <fmt/ranges.h>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/plan_queries.h"
 #include "common/text.h"
@@ -104,10 +105,10 @@ void Coordinator::pause() {
 }
 
 void Coordinator::call_roll() {
-  const auto deadline = std::chrono::steady_clock::now() + 3 * kHeartbeatPeriod;
+  const auto deadline = Clock::now() + 3 * kHeartbeatPeriod;
   std::unique_lock lock(mutex_);
   roster_.doubt_all();
-  while (roster_.has_doubts() && std::chrono::steady_clock::now() < deadline) {
+  while (roster_.has_doubts() && Clock::now() < deadline) {
     lock.unlock();
     pause();
     lock.lock();
@@ -115,11 +116,11 @@ void Coordinator::call_roll() {
 }
 
 Team Coordinator::await_team(int workers, int servers, std::optional<double> seconds) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   for (double next_notice = 1;; pause()) {
     Team team = choose_team({workers, servers});
     if (team.missing.empty()) return team;
-    const double waited = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const double waited = seconds_since(start);
     if (seconds && waited > *seconds)
       throw RunError("{} did not join within {} s", fmt::join(team.missing, ", "), *seconds);
     if (waited < next_notice) continue;

@@ -202,12 +202,12 @@ void RunFolder::append(const std::vector<StepResult>& steps) {
   events_->append(steps);
   begun_ = begun_ || !steps.empty();
   report_->add(steps);
-  if (std::chrono::steady_clock::now() - report_saved_ >= kTimeBetweenReports) save_report();
+  if (Clock::now() - report_saved_ >= kTimeBetweenReports) save_report();
 }
 
 // It can be made again, so it does not wait for the disk, and does not fail the run.
 void RunFolder::save_report() {
-  report_saved_ = std::chrono::steady_clock::now();
+  report_saved_ = Clock::now();
   Json run = report_->whole();
   if (run.is_null()) return;
   const fs::path partial = (path_ / kReport).string() + ".partial";

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/clock.h"
 #include "server/best_weights.h"
 #include "server/event_files.h"
 #include "server/report.h"
@@ -77,7 +78,7 @@ class RunFolder {
   std::optional<EventFiles> events_;
   BestWeights best_;
   const std::shared_ptr<Report> report_ = std::make_shared<Report>();
-  std::chrono::steady_clock::time_point report_saved_ = std::chrono::steady_clock::now();
+  Clock::time_point report_saved_ = Clock::now();
   std::optional<StateWriter> model_;
   // Last, because its thread syncs the metrics.
   Checkpoints checkpoints_;

@@ -3,13 +3,12 @@
 #include <absl/cleanup/cleanup.h>
 #include <fmt/ranges.h>
 
+#include "common/clock.h"
 #include "common/job/job_check.h"
 #include "common/plan_queries.h"
 
 namespace weft {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // Losses in a row with no new step between them, after which the job itself is the likely cause.
 constexpr int kMostFruitlessLosses = 20;
@@ -126,7 +125,7 @@ class Supervisor {
     quota_.benched.clear();
     if (announced_.empty()) waiting_since_ = Clock::now();
     if (std::exchange(announced_, obstacle_) != obstacle_) mission_.on_wait(obstacle_);
-    if (mission_.patience && Clock::now() - waiting_since_ > std::chrono::duration<double>(*mission_.patience)) {
+    if (mission_.patience && seconds_since(waiting_since_) > *mission_.patience) {
       throw RunError("waited {} s in vain for {}", *mission_.patience, obstacle_);
     }
     coordinator_.pause();

@@ -64,7 +64,7 @@ plan::Survey describe_team(const Team& team) {
 
 plan::Survey SurveyBook::survey(const proto::Job& job, const plan::DataShape& data, const Team& team,
                                 const Measure& measure) {
-  if (const auto now = std::chrono::steady_clock::now(); now > expiry_) {
+  if (const auto now = Clock::now(); now > expiry_) {
     links_.clear();
     paces_.clear();
     expiry_ = now + kTimeRemembered;

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <chrono>
-
+#include "common/clock.h"
 #include "proto/wire.pb.h"
 #include "server/roster.h"
 
@@ -23,7 +22,7 @@ class SurveyBook {
   // Both by instance; a pace also by what it depends on.
   std::map<std::pair<uint64_t, uint64_t>, plan::Link> links_;
   std::map<std::pair<uint64_t, size_t>, plan::Pace> paces_;
-  std::chrono::steady_clock::time_point expiry_;
+  Clock::time_point expiry_;
 };
 
 }  // namespace weft

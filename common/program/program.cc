@@ -1,9 +1,9 @@
 #include "common/program/program.h"
 
-#include <chrono>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "common/clock.h"
 #include "common/program/optimise.h"
 #include "proto/wire.pb.h"
 
@@ -150,12 +150,12 @@ void Program::run(int64_t step) const {
 
 std::vector<double> Program::time(int64_t step) const {
   std::vector<double> seconds(calls_.size());
-  auto last = std::chrono::steady_clock::now();
+  auto last = Clock::now();
   for (size_t i = 0; i < calls_.size(); ++i) {
     calls_[i].action(step);
     machine_->device().synchronize();
-    const auto now = std::chrono::steady_clock::now();
-    seconds[i] = std::chrono::duration<double>(now - std::exchange(last, now)).count();
+    const auto now = Clock::now();
+    seconds[i] = in_seconds(now - std::exchange(last, now));
   }
   return seconds;
 }

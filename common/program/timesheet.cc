@@ -5,9 +5,7 @@
 namespace weft {
 
 void Timesheet::hand_in(wire::TimeUse& message) {
-  const auto seconds = [&](Use use) {
-    return std::chrono::duration<double>(std::exchange(totals_[static_cast<size_t>(use)], {})).count();
-  };
+  const auto seconds = [&](Use use) { return in_seconds(std::exchange(totals_[static_cast<size_t>(use)], {})); };
   message.set_computing(seconds(Use::kComputing));
   message.set_updating(seconds(Use::kUpdating));
   message.set_sending(seconds(Use::kSending));

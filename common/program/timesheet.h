@@ -1,9 +1,9 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <vector>
 
+#include "common/clock.h"
 #include "common/program/script.h"
 
 namespace weft {
@@ -43,7 +43,6 @@ class Timesheet {
   void hand_in(wire::TimeUse& message);
 
  private:
-  using Clock = std::chrono::steady_clock;
   static constexpr int64_t kMostSpans = 20'000;
 
   struct Span {

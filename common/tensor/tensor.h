@@ -9,6 +9,7 @@ namespace weft {
 
 // Layers write no kBFloat16: it is for the rounded copies of factors.
 enum class DataType : uint8_t { kFloat32, kInt32, kBFloat16 };
+constexpr int64_t bytes_in(DataType type) { return type == DataType::kBFloat16 ? 2 : 4; }
 
 // A stretch of device memory. It is described first and given its address later, by an Arena.
 struct Storage {
@@ -35,7 +36,7 @@ class Tensor {
   int64_t size(size_t dim) const { return shape_[dim]; }
   int64_t count() const { return element_count(shape_); }
   size_t bytes() const { return count() * element_bytes(); }
-  int64_t element_bytes() const { return type_ == DataType::kBFloat16 ? 2 : 4; }
+  int64_t element_bytes() const { return bytes_in(type_); }
   // In bytes, from the start of its storage.
   int64_t offset() const { return offset_; }
   DataType type() const { return type_; }

@@ -7,6 +7,7 @@
 #include <cstring>
 #include <zmq_addon.hpp>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/transport/sockets.h"
 #include "proto/wire.pb.h"
@@ -15,8 +16,6 @@ namespace weft {
 namespace {
 
 namespace asio = boost::asio;
-using Clock = std::chrono::steady_clock;
-
 Clock::time_point after(double seconds) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
 }
@@ -95,7 +94,7 @@ wire::Reply Client::ask(const wire::Request& request, double seconds) {
   const auto deadline = after(seconds);
   // Each try is longer than the last, in case the link is slow and not the coordinator away.
   for (double patience = 4; Clock::now() < deadline; patience *= 2) {
-    const double left = std::chrono::duration<double>(deadline - Clock::now()).count();
+    const double left = in_seconds(deadline - Clock::now());
     if (auto reply = try_ask(request, std::min(patience, left))) return std::move(*reply);
   }
   throw RunError("no coordinator answered at {} ({}) within {} s", coordinator_.text(), coordinator_.resolve(),

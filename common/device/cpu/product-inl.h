@@ -73,10 +73,10 @@ class PrefetchList {
 // transposed. It goes row by row and fetches ahead, since the factor may be a weight that streams from memory.
 template <class Body>
 HWY_INLINE void for_each_stretch_of(const MatrixView& b, Range depth, Range columns, int64_t step, const Body& body) {
-  constexpr int64_t kRowsAhead = 8;
+  constexpr int64_t kDepthAhead = 8;
   for (int64_t k = depth.begin; k < depth.end; k += step) {
     for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
-      for (int64_t ahead = k + kRowsAhead; ahead < std::min(depth.end, k + kRowsAhead + step); ++ahead)
+      for (int64_t ahead = k + kDepthAhead; ahead < std::min(depth.end, k + kDepthAhead + step); ++ahead)
         prefetch_stretch(b.at(ahead, column));
       body(k, column, std::min(kPanel, columns.end - column));
     }

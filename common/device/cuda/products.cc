@@ -33,11 +33,9 @@ void set(const Preference& of, cublasLtMatmulPreferenceAttributes_t name, auto v
   check(cublasLtMatmulPreferenceSetAttribute(of.get(), name, &value, sizeof(value)));
 }
 
-int64_t element_bytes(const Matrix& matrix) { return matrix.place.type == DataType::kBFloat16 ? 2 : 4; }
-
 // Of every batch.
 uint32_t alignment_of(const Matrix& matrix) {
-  const auto bits = static_cast<uint32_t>(matrix.place.alignment() | matrix.batch_stride * element_bytes(matrix));
+  const auto bits = static_cast<uint32_t>(matrix.place.alignment() | matrix.batch_stride * bytes_in(matrix.place.type));
   return bits & -bits;
 }
 

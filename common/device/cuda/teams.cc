@@ -3,10 +3,10 @@
 #include <absl/cleanup/cleanup.h>
 #include <nccl.h>
 
-#include <chrono>
 #include <thread>
 #include <utility>
 
+#include "common/clock.h"
 #include "common/error.h"
 
 namespace weft::cuda {
@@ -97,9 +97,9 @@ bool Teams::is_settled() const {
 }
 
 void Teams::wait_until(const std::function<bool()>& done) {
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = Clock::now();
   while (!done()) {
-    const std::chrono::duration<double> waited = std::chrono::steady_clock::now() - start;
+    const std::chrono::duration<double> waited = Clock::now() - start;
     watch_(waited.count());
     // A short wait spins, and a long one loses at most a hundredth to sleep.
     using namespace std::chrono_literals;

@@ -28,7 +28,7 @@ size_t Tuner::fastest(size_t ways, const Trial& trial) const {
   std::vector<Memory> memory;
   const auto launch = trial([&](const Place& place, int64_t count) {
     const size_t offset = place.alignment() % 16;
-    const size_t bytes = count * (place.type == DataType::kBFloat16 ? 2 : 4);
+    const size_t bytes = count * bytes_in(place.type);
     return memory.emplace_back(allocate(offset + bytes, stream_)).get() + offset;
   });
   const Event start = make_event(cudaEventDefault);
