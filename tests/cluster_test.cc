@@ -1,132 +1,14 @@
-// A lasting cluster on loopback, through the real program.
-#include <fmt/format.h>
-#include <gmock/gmock.h>
+// Jobs on a lasting cluster, as its nodes come and go.
+#include "tests/support/cluster.h"
+
 #include <google/protobuf/json/json.h>
-#include <random>
-#include <regex>
 
 #include <csignal>
-#include <list>
 
-#include "common/error.h"
 #include "common/job/job_file.h"
-#include "common/transport/client.h"
-#include "common/transport/sockets.h"
-#include "tests/support/training.h"
 
 namespace weft::test {
 namespace {
-
-namespace fs = std::filesystem;
-using testing::HasSubstr;
-using testing::ThrowsMessage;
-using Words = std::vector<std::string>;
-
-struct Result {
-  int status;
-  std::string output, errors;
-};
-
-class Cluster : public testing::Test {
- protected:
-  Cluster() {
-    EXPECT_EQ(Weft({"keygen", secret}).wait(), 0);
-    fs::copy(in_source("tests/reference"), data);
-  }
-
-  // Returns the address that it reports.
-  static std::string await_listening(const Weft& listener) {
-    constexpr std::string_view kMark = "listening on ";
-    EXPECT_TRUE(eventually([&] { return listener.errors().find(kMark) != std::string::npos; })) << listener.errors();
-    const std::string rest = listener.errors().substr(listener.errors().find(kMark) + kMark.size());
-    return rest.substr(0, rest.find('\n'));
-  }
-
-  void start_coordinator() {
-    coordinator.emplace(
-        Words{"coordinator", "--listen", address, "--state", scratch / "state", "--secret-file", secret});
-    address = await_listening(*coordinator);
-  }
-
-  Weft& start_node(const char* role, const std::string& folder) {
-    return nodes.emplace_back(
-        Words{role, "--join", address, "--data", folder, "--threads", "1", "--secret-file", secret});
-  }
-
-  void await_members(size_t count) {
-    ASSERT_TRUE(eventually([&] { return status({}).at("nodes").size() == count; }));
-  }
-
-  // Two workers and a server.
-  void start() {
-    start_coordinator();
-    for (const char* role : {"worker", "worker", "server"}) start_node(role, data);
-    await_members(3);
-  }
-
-  Result ask(Words words, const std::string& secret_file = "") const {
-    words.insert(words.end(), {"--to", address, "--secret-file", secret_file.empty() ? secret : secret_file});
-    Weft client(words);
-    const int exit_status = client.wait();
-    return {exit_status, client.output(), client.errors()};
-  }
-
-  nlohmann::json status(const Words& id) const {
-    Words words{"status", "--json"};
-    words.insert(words.end(), id.begin(), id.end());
-    return nlohmann::json::parse(ask(words).output);
-  }
-
-  // Returns its id.
-  std::string submit(const std::string& setting) const {
-    const Result result = ask({"submit", job, "--set", setting});
-    EXPECT_EQ(result.status, 0) << result.errors;
-    return result.output.substr(0, result.output.find('\n'));
-  }
-
-  std::string start_endless_job() const {
-    const std::string id = submit("steps: 1000000000 cluster { timeout_seconds: 2 }");
-    EXPECT_TRUE(eventually([&] { return status({id}).at("step") > 0; }));
-    return id;
-  }
-
-  void await_state(const std::string& id, const char* state) const {
-    EXPECT_TRUE(eventually([&] { return status({id}).at("state") == state; })) << status({id});
-  }
-
-  // Until the log has the news, and its latest team is this one, where "?" stands for an address; and the job goes on.
-  void await_team(const std::string& id, const std::string& news, const std::string& team) const {
-    const std::regex pattern(" on " + std::regex_replace(team, std::regex("\\?"), R"(\([^)]*\))") + "\n");
-    std::string log;
-    ASSERT_TRUE(eventually([&] {
-      log = ask({"logs", id}).output;
-      const size_t latest = log.rfind("training ");
-      return latest != std::string::npos && log.rfind(news, latest) != std::string::npos &&
-             std::regex_search(log.substr(latest), pattern);
-    })) << log;
-    const int step = status({id}).at("step");
-    EXPECT_TRUE(eventually([&] { return status({id}).at("step") != step; }));
-  }
-
-  void expect_single_node_model(const std::string& folder) const {
-    EXPECT_EQ(read_weights(folder + "/model.safetensors"),
-              train_on_processes(job, {"cluster { workers: 2 servers: 1 }"}, /*threads=*/1).weights);
-  }
-
-  void expect_refusal(const Words& words, const std::string& message) const {
-    const Result result = ask(words);
-    EXPECT_EQ(result.status, 2);
-    EXPECT_THAT(result.errors, HasSubstr(message));
-  }
-
-  Scratch scratch;
-  const std::string secret = scratch / "cluster.secret";
-  const std::string data = scratch / "data";
-  const std::string job = data + "/net.pbtxt";
-  std::string address = "127.0.0.1:0";
-  std::optional<Weft> coordinator;
-  std::list<Weft> nodes;
-};
 
 TEST_F(Cluster, AJobInEachFormTrainsAndIsFetchedWhole) {
   start();
@@ -189,82 +71,6 @@ TEST_F(Cluster, TrainListensUntilItsNodesHaveJoinedAndThenDismissesThem) {
   expect_single_node_model(scratch / "run");
 }
 
-TEST_F(Cluster, WithoutTheSecretNothingJoinsReadsSubmitsOrCancels) {
-  start();
-  const std::string id = start_endless_job();
-  const std::string other = scratch / "other.secret";
-  ASSERT_EQ(Weft({"keygen", other}).wait(), 0);
-  const std::string why = "its cluster secret is not the one in " + other;
-  for (const Words& words :
-       {Words{"status"}, {"submit", job}, {"logs", id}, {"cancel", id}, {"fetch", id, "--out", scratch / "x"}}) {
-    const Result result = ask(words, other);
-    EXPECT_EQ(result.status, 2);
-    EXPECT_THAT(result.errors, HasSubstr(why));
-    EXPECT_EQ(result.output, "");
-  }
-  Weft stranger({"worker", "--join", address, "--secret-file", other});
-  EXPECT_EQ(stranger.wait(), 2);
-  EXPECT_THAT(stranger.errors(), HasSubstr(why));
-
-  // The listener's public key is not enough.
-  Secret partial = Secret::read(secret);
-  partial.dialler = Secret::read(other).dialler;
-  wire::Request cancel;
-  cancel.set_cancel(1);
-  Client client(Endpoint::parse(address, {}), partial);
-  EXPECT_THAT([&] { client.ask(cancel); }, ThrowsMessage<InputError>(HasSubstr("refused the connection")));
-
-  EXPECT_EQ(status({}).at("nodes").size(), 3);
-  EXPECT_EQ(status({}).at("jobs").size(), 1);
-  EXPECT_EQ(status({id}).at("state"), "running");
-}
-
-TEST_F(Cluster, ASecretIsPrivateNeverOverwrittenAndSurvivesCopyAndPaste) {
-  EXPECT_EQ(fs::status(secret).permissions(), fs::perms::owner_read | fs::perms::owner_write);
-  std::string text = read_file(secret);
-  EXPECT_EQ(Weft({"keygen", secret}).wait(), 2);
-  EXPECT_EQ(read_file(secret), text);
-  text.pop_back();
-  EXPECT_EQ(Secret::read(scratch.write("pasted", "\xEF\xBB\xBF " + text + "\r\n\r\n")).dialler.secret_key,
-            Secret::read(secret).dialler.secret_key);
-  EXPECT_THROW(Secret::read(scratch.write("short", text.substr(0, text.size() - 2))), InputError);
-  EXPECT_THROW(Secret::read(scratch.write("empty", "")), InputError);
-}
-
-TEST_F(Cluster, MalformedFramesDoNoHarm) {
-  start();
-  const std::string id = start_endless_job();
-  std::mt19937 random(3);  // NOLINT(bugprone-random-generator-seed): failures must repeat
-  zmq::context_t context;
-  const nlohmann::json members = status({}).at("nodes");
-  for (const std::string& target : Words{address, members[0].at("address"), members[2].at("address")}) {
-    for (const bool has_secret : {false, true}) {
-      zmq::socket_t socket = make_socket(context, zmq::socket_type::dealer);
-      if (has_secret) dial_with(Secret::read(secret), socket);
-      socket.connect("tcp://" + target);
-      for (int frame = 0; frame < 500; ++frame) {
-        std::string bytes(random() % 40, '\0');
-        std::ranges::generate(bytes, [&] { return static_cast<char>(random()); });
-        socket.send(zmq::buffer(bytes),
-                    zmq::send_flags::dontwait | (frame % 5 == 0 ? zmq::send_flags::sndmore : zmq::send_flags::none));
-      }
-      socket.set(zmq::sockopt::linger, has_secret ? 5000 : 100);
-    }
-  }
-  context.close();
-  await_team(id, "", "worker 0 ?, worker 1 ?, server 0 ?");
-  EXPECT_THAT(ask({"logs", id}).output, testing::Not(HasSubstr("recovering")));
-}
-
-TEST_F(Cluster, AnotherProtocolVersionIsRefusedByName) {
-  start_coordinator();
-  Client client(Endpoint::parse(address, {}), Secret::read(secret), 99);
-  wire::Request hello;
-  hello.mutable_hello();
-  EXPECT_THAT([&] { client.ask(hello); },
-              ThrowsMessage<InputError>(HasSubstr("protocol version 99, but the coordinator speaks version 2")));
-}
-
 TEST_F(Cluster, DifferentDataUnderOnePathIsRefusedByNameUntilItIsMended) {
   start();
   fs::copy(data, scratch / "stale");
@@ -278,31 +84,6 @@ TEST_F(Cluster, DifferentDataUnderOnePathIsRefusedByNameUntilItIsMended) {
   EXPECT_THAT(result.errors, testing::ContainsRegex(R"(worker 2 \(.*\) failed: its inputs.npy has other contents)"));
   scratch.write("stale/inputs.npy", read_file(data + "/inputs.npy"));
   EXPECT_EQ(ask({"submit", job, "--wait"}).status, 0);
-}
-
-TEST_F(Cluster, AJobReadsOnlyUnderTheDataFolderAndAClientOnlyItsRunsFiles) {
-  start();
-  fs::copy(data + "/inputs.npy", scratch / "private.npy");
-  fs::create_symlink(scratch / "private.npy", data + "/link.npy");
-  for (const std::string& path :
-       Words{scratch / "private.npy", "../private.npy", "link.npy", "../absent.npy", "absent/../link.npy"}) {
-    const Result result =
-        ask({"submit", job, "--set", fmt::format(R"(data {{ train {{ npy {{ inputs: "{}" }} }} }})", path)});
-    EXPECT_EQ(result.status, 2) << path;
-    EXPECT_THAT(result.errors,
-                HasSubstr(path == "absent/../link.npy" ? "No such file" : "outside this node's data folder"));
-  }
-
-  // A client of one's own skips the command's checks.
-  Client client(Endpoint::parse(address, {}), Secret::read(secret));
-  wire::Request request;
-  *request.mutable_submit()->mutable_job() = JobFile::read(job).job();
-  request.mutable_submit()->mutable_job()->mutable_init()->set_file(data + "/start.safetensors");
-  EXPECT_THAT([&] { client.ask(request); }, ThrowsMessage<InputError>(HasSubstr("no weights were uploaded")));
-  ASSERT_EQ(ask({"submit", job, "--wait"}).status, 0);
-  request.mutable_read()->set_job(1);
-  request.mutable_read()->set_file("../../../../cluster.secret");
-  EXPECT_THAT([&] { client.ask(request); }, ThrowsMessage<InputError>(HasSubstr("has no file")));
 }
 
 TEST_F(Cluster, AWrongJobIsRefusedBeforeItIsQueued) {

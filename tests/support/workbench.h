@@ -26,6 +26,7 @@ class Workbench {
   std::vector<float> read(const Tensor& tensor);
 
   Channels& channels() { return *channels_; }
+  const Port& port() const { return *port_; }
   Machine& machine() { return *machine_; }
 
  private:
