@@ -12,6 +12,7 @@
 #include "common/plan_queries.h"
 #include "common/text.h"
 #include "worker/plan/division.h"
+#include "worker/plan/pace.h"
 
 namespace weft {
 namespace {

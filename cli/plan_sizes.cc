@@ -31,16 +31,6 @@ int64_t parameter_count(const Graph& graph) {
   return count;
 }
 
-double flops_per_step(const Graph& graph) {
-  double products = 0;
-  for (const GraphLayer& layer : graph.layers) {
-    const int input = layer.inputs.front();
-    const int passes = 1 + (layer.has_gradient ? 1 : 0) + (input >= 0 && graph.layers[input].has_gradient ? 1 : 0);
-    products += passes * layer.definition.products;
-  }
-  return 2 * products * static_cast<double>(graph.batch_size);
-}
-
 int64_t bridge_bytes(const plan::Plan& plan, const plan::Part& source) {
   const plan::Value& value = plan.values(source.inputs(0));
   return element_count(shape_of(to_box(value.box()))) * (plan.cluster().wire() == proto::Precision::BF16 ? 2 : 4) *

@@ -8,9 +8,6 @@ namespace weft {
 int64_t parameter_count(const GraphLayer& layer);
 int64_t parameter_count(const Graph& graph);
 
-// Of the products in a training step, as if all were plain ones.
-double flops_per_step(const Graph& graph);
-
 // What crosses a Bridge in a step, both ways.
 int64_t bridge_bytes(const plan::Plan& plan, const plan::Part& source);
 

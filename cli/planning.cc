@@ -19,7 +19,6 @@ constexpr int kMostSearches = 4;
 
 plan::Plan checked_plan(const proto::Job& job, const Graph& graph, const plan::DataShape& data,
                         const proto::Strategy& strategy) {
-  check_metric(job, graph, data);
   plan::Plan plan = make_plan(job, graph, data, strategy);
   // The two travel in one message, with every node's address.
   constexpr size_t kRoomForAddresses = 1'000'000;
@@ -88,11 +87,14 @@ CheckedNet::CheckedNet(const proto::Job& job, plan::DataShape shape)
     : data(std::move(shape)),
       graph(build_graph(job, data)),
       plan(checked_plan(job, graph, data,
-                        job.cluster().has_strategy() ? job.cluster().strategy() : plain_strategy(job.cluster()))) {}
+                        job.cluster().has_strategy() ? job.cluster().strategy() : plain_strategy(job.cluster()))) {
+  check_metric(job, graph, data);
+}
 
 Proposal propose(const PlanRequest& request) {
   const proto::Cluster& cluster = request.job.cluster();
   const Graph graph = build_graph(request.job, request.data);
+  check_metric(request.job, graph, request.data);
   if (cluster.has_strategy()) return try_out(request, graph, cluster.strategy());
   if (request.earlier) {
     if (Proposal kept = try_out(request, graph, *request.earlier); !kept.shortfall) return kept;

@@ -6,6 +6,7 @@
 #include "common/plan_queries.h"
 #include "tests/support/random_job.h"
 #include "tests/support/training.h"
+#include "worker/plan/forecast.h"
 
 namespace weft::test {
 namespace {
@@ -83,6 +84,26 @@ TEST_F(Planner, LeavesOutNodesThatWouldOnlySlowTheJobAndSaysSo) {
   const std::string with_server = "worker { count: 2 } server {}";
   EXPECT_THAT(remarks_on(propose_for(with_server, bench("wide"), {}, true).plan), ElementsAre(HasSubstr("server 0,")));
   EXPECT_FALSE(propose_for(with_server, bench("wide")).plan.cluster().strategy().spares_servers());
+}
+
+TEST_F(Planner, ABurstAllowanceHelpsShortTransfersAndNeverBeatsTheRate) {
+  const auto forecast = [&](const std::string& partition, double burst_bytes) {
+    const PlannedJob planned(
+        {.job = bench("lenet"),
+         .settings = {"cluster { workers: 2 }", R"(net { layer { name: "fc1" partition: )" + partition + " } }"}});
+    plan::Survey survey = survey_of(read_hardware(scratch.write("hosts.pbtxt", "worker { count: 2 }")),
+                                    planned.net.graph, planned.file.job().updater());
+    for (int node = 0; node < 2; ++node)
+      survey.mutable_nodes(node)->mutable_links()->at(1 - node).set_burst_bytes(burst_bytes);
+    return Forecaster(planned.file.job(), planned.net.graph, planned.net.data, survey)
+        .forecast(planned.net.plan.cluster().strategy());
+  };
+  constexpr double kBurst = 250'000;
+  constexpr double kRate = 125e6;
+  // Its activations cross once each way, and each worker waits for them.
+  EXPECT_LT(forecast("INPUT", kBurst).step_seconds(), forecast("INPUT", 0).step_seconds() - 2 * kBurst / kRate);
+  const plan::Forecast heavy = forecast("BATCH", kBurst);
+  EXPECT_GT(heavy.step_seconds(), heavy.bytes_sent() / 2 / kRate);
 }
 
 TEST_F(Planner, GivesASlowWorkerLess) {

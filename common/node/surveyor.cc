@@ -1,9 +1,10 @@
 #include "common/node/surveyor.h"
 
-#include <chrono>
 #include <cstring>
 #include <ctime>
+#include <thread>
 
+#include "common/clock.h"
 #include "common/plan_queries.h"
 
 namespace weft {
@@ -14,6 +15,7 @@ constexpr int kLanes = 5;
 constexpr size_t kLaneBytes = size_t{1} << 19;
 constexpr int kPings = 16;
 constexpr size_t kPingBytes = 1024;
+constexpr int kBursts = 2;
 
 class Surveyor final : public Role {
  public:
@@ -67,11 +69,19 @@ class Surveyor final : public Role {
     link.set_latency(ping.seconds / 2);
     link.set_work_per_byte(bulk.work / (2 * kLanes * kLaneBytes));
     link.set_work_per_message(ping.work / 2);
+    std::array<double, kBursts> bursts{};
+    for (double& seconds : bursts) {
+      // As long as the link takes to earn a lane's bytes.
+      std::this_thread::sleep_for(std::chrono::duration<double>(bulk.seconds / kLanes));
+      seconds = exchange(shift, 1, kLaneBytes).seconds - ping.seconds;
+    }
+    link.set_burst_bytes(
+        std::clamp(kLaneBytes - std::ranges::min(bursts) * link.bytes_per_second(), 0.0, 1.0 * kLaneBytes));
     return link;
   }
 
   Cost exchange(int shift, int lanes, size_t bytes) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = Clock::now();
     const std::clock_t work_before = std::clock();
     const auto outlet = [&](int lane) -> Channels::Outlet& {
       return channels_.outlet({Traffic::kProbe, lane, peer(shift)});
@@ -83,7 +93,7 @@ class Surveyor final : public Role {
       channels_.release(inlet);
     }
     for (int lane = 0; lane < lanes; ++lane) channels_.reclaim(outlet(lane));
-    const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    const double seconds = seconds_since(start);
     // The process's clock also counts other nodes that are its threads.
     return {seconds, std::min(seconds, static_cast<double>(std::clock() - work_before) / CLOCKS_PER_SEC)};
   }

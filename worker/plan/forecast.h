@@ -5,9 +5,6 @@
 
 namespace weft {
 
-// The link from one node to another, or else the slowest that the first has.
-const plan::Link& link_between(const plan::Survey& survey, int from, int to);
-
 // The cost model. It wires one group, the slowest, and plays a few steps of its parts against a clock for each worker
 // and each link. It throws an InputError for a strategy that cannot be wired.
 class Forecaster {

@@ -9,10 +9,14 @@ constexpr double kSecondsToLaunch = 2e-6;
 
 }  // namespace
 
-double flops_of(const Graph& graph) {
-  double flops = 0;
-  for (const GraphLayer& layer : graph.layers) flops += 2 * layer.definition.products;
-  return flops;
+double flops_per_step(const Graph& graph) {
+  double products = 0;
+  for (const GraphLayer& layer : graph.layers) {
+    const int input = layer.inputs.front();
+    const int passes = 1 + (layer.has_gradient ? 1 : 0) + (input >= 0 && graph.layers[input].has_gradient ? 1 : 0);
+    products += passes * layer.definition.products;
+  }
+  return 2 * products * static_cast<double>(graph.batch_size);
 }
 
 double update_traffic(const proto::Updater& updater, double shares) {

@@ -11,8 +11,8 @@ struct Rates {
   double bytes_per_second = 30e9;
 };
 
-// Of one sample's forward pass.
-double flops_of(const Graph& graph);
+// Of the products in a training step, as if all were plain ones.
+double flops_per_step(const Graph& graph);
 
 // The bytes that updating one weight from this many shares reads and writes.
 double update_traffic(const proto::Updater& updater, double shares);

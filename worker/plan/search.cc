@@ -9,6 +9,7 @@
 #include "worker/plan/pace.h"
 #include "worker/plan/planner.h"
 #include "worker/plan/sketches.h"
+#include "worker/plan/step_costs.h"
 
 namespace weft {
 namespace {

@@ -1,8 +1,8 @@
 #include "worker/runtime/pacing.h"
 
-#include <chrono>
 #include <numeric>
 
+#include "common/clock.h"
 #include "common/job/job_file.h"
 #include "common/params/updater.h"
 #include "worker/plan/pace.h"
@@ -11,8 +11,6 @@
 
 namespace weft {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // For each core, in one timed step.
 constexpr double kMostFlops = 12e9;
@@ -116,7 +114,7 @@ class Stopwatch {
     for (; rounds < kLeastRounds || Clock::now() - start < kLeastTime; ++rounds) std::ranges::for_each(trials, time);
     double best = 0;
     for (const Trial& trial : trials) best += std::reduce(trial.least.begin(), trial.least.end());
-    return std::chrono::duration<double>(Clock::now() - start).count() / rounds / best;
+    return seconds_since(start) / rounds / best;
   }
 
   Times by_layer(const Trial& trial, double slowness) const {
@@ -158,8 +156,9 @@ int64_t samples_to_time(const Graph& graph, const proto::Updater& updater, int t
   const double spare = std::min(kMostBytes * threads, static_cast<double>(memory) / 2) -
                        weights * (2 + state_slots(update_rule(updater))) * sizeof(float);
   return static_cast<int64_t>(
-      std::clamp(std::min(kMostFlops * threads / (3 * flops_of(graph) + 1), spare / sample_bytes), 0.0,
-                 static_cast<double>(graph.batch_size)));
+      std::clamp(std::min(kMostFlops * threads / (flops_per_step(graph) / static_cast<double>(graph.batch_size) + 1),
+                          spare / sample_bytes),
+                 0.0, static_cast<double>(graph.batch_size)));
 }
 
 Rates measure_rates(Machine& machine) {
