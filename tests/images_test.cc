@@ -62,6 +62,16 @@ class Images : public testing::Test {
   static constexpr float kExact = 1e-3;
 };
 
+TEST_F(Images, AFolderIsReadAgainOnlyOnceAnImageIsOverwritten) {
+  const JobFile file = JobFile::from_text(R"(data { train { images { path: "set" } } })", "job");
+  DataFolder folder(scratch / "data", DataFolder::Reach::kAnywhere);
+  scratch.write("data/set/a/1.png", png_bytes(ramps(8, 8)));
+  const auto first = folder.open(file.job());
+  EXPECT_EQ(folder.open(file.job()), first);
+  scratch.write("data/set/a/1.png", png_bytes(ramps(8, 8, 9)));
+  EXPECT_NE(folder.open(file.job())->shape.files(0).digest(), first->shape.files(0).digest());
+}
+
 TEST_F(Images, EveryFormOfAPictureGivesItsColours) {
   const Picture colour = ramps(9, 21, 2);
   const Picture grey{9, 21, [](int y, int x) { return Colour{y + 9 * x, y + 9 * x, y + 9 * x, 255}; }};

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -81,6 +82,14 @@ void replace_file(const std::filesystem::path& path, std::string_view contents) 
   OutputFile file(partial);
   file.append(contents);
   file.commit_as(path);
+}
+
+// The time of the last change of status, unlike that of the last write, cannot be set back by a copy.
+std::string file_version(const std::filesystem::path& path) {
+  struct stat facts{};
+  if (stat(path.c_str(), &facts) != 0) return "";
+  return fmt::format("{} {} {} {}.{}", facts.st_dev, facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
+                     facts.st_ctim.tv_nsec);
 }
 
 void sync_folder(const std::filesystem::path& folder) {

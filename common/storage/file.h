@@ -29,6 +29,9 @@ std::string read_small_file(const std::filesystem::path& path, size_t limit);
 // Editors on Windows begin UTF-8 files with one.
 std::string_view without_byte_order_mark(std::string_view text);
 
+// Changes whenever the file does. Empty if there is none.
+std::string file_version(const std::filesystem::path& path);
+
 // Files cross the network this much at a time.
 constexpr int64_t kFilePieceBytes = int64_t{2} << 20;
 

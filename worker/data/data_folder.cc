@@ -1,24 +1,12 @@
 #include "worker/data/data_folder.h"
 
-#include <sys/stat.h>
-
 #include "common/error.h"
+#include "common/storage/file.h"
 #include "worker/data/sources.h"
 
 namespace weft {
-namespace {
 
 namespace fs = std::filesystem;
-
-// The time of the last change of status, unlike that of the last write, cannot be set back by a copy.
-std::string version_of(const fs::path& path) {
-  struct stat facts{};
-  if (stat(path.c_str(), &facts) != 0) return "";
-  return fmt::format("{} {} {} {}.{}", facts.st_dev, facts.st_ino, facts.st_size, facts.st_ctim.tv_sec,
-                     facts.st_ctim.tv_nsec);
-}
-
-}  // namespace
 
 DataFolder::DataFolder(fs::path root, Reach reach) : root_(std::move(root)), reach_(reach) {
   std::error_code error;
@@ -50,15 +38,17 @@ std::shared_ptr<const JobData> DataFolder::open(const proto::Job& job) {
   if (job.data().train().has_csv() || job.data().train().has_images())
     settings += fmt::format(" {}", static_cast<int>(label_use(job.net())));
   const std::scoped_lock lock(mutex_);
-  const auto unchanged = [](const auto& file) { return version_of(file.first) == file.second; };
-  if (last_ && settings == last_settings_ && std::ranges::all_of(last_versions_, unchanged)) return last_;
+  const auto unchanged = [](const auto& file) { return file_version(file.first) == file.second; };
+  if (last_ && settings == last_settings_ && std::ranges::all_of(last_versions_, unchanged) &&
+      last_->train.is_current() && (!last_->test || last_->test->is_current()))
+    return last_;
 
   last_.reset();
   last_versions_.clear();
   last_settings_ = std::move(settings);
   const auto data = std::make_shared<JobData>(read_job_data(job, [&](const std::string& name) {
     fs::path path = find(name);
-    last_versions_[path] = version_of(path);
+    last_versions_[path] = file_version(path);
     return path;
   }));
   data->shape.set_folder(fs::weakly_canonical(fs::absolute(root_ / ".")).string());

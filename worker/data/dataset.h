@@ -50,6 +50,8 @@ struct Dataset {
   std::function<std::vector<std::string>(int64_t sample)> keys_of;
   // What they should know of a file that was not trained on.
   std::vector<std::string> notes;
+  // Whether the files that it found by itself, in a folder, are still as they were.
+  std::function<bool()> is_current = [] { return true; };
 
   int64_t samples() const { return members.size(); }
   int64_t sample_size(int field) const;

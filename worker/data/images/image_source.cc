@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include "common/job/field_error.h"
+#include "common/storage/file.h"
 #include "common/text.h"
 #include "worker/data/csv/cells.h"
 #include "worker/data/images/folder.h"
@@ -120,6 +121,15 @@ uint64_t inspect(const Listing& listing, const Framing& framing) {
   return XXH3_64bits(digests.data(), digests.size() * sizeof(uint64_t));
 }
 
+// A folder's own time does not change when one of its files is overwritten.
+uint64_t version_of(const Listing& listing) {
+  std::vector<uint64_t> versions(listing.images.size());
+  spread_over_cores(std::ssize(versions), [&](int64_t index) {
+    versions[index] = std::hash<std::string>()(file_version(listing.path_of(listing.images[index])));
+  });
+  return XXH3_64bits(versions.data(), versions.size() * sizeof(uint64_t));
+}
+
 // By folder. Images beside the folders have no class, and are dropped.
 std::vector<int32_t> find_classes(Listing& listing, const SourceRequest& request) {
   std::erase_if(listing.images, [](const Listing::Image& image) { return image.folder < 0; });
@@ -155,6 +165,7 @@ Dataset read_folder(const SourceRequest& request, const proto::ImageSource& conf
   const std::vector<int32_t> classes = has_labels ? find_classes(*listing, request) : std::vector<int32_t>();
   const Framing framing(config, trains ? upright_size(*ImageFile::open(listing->path_of(listing->images[0])))
                                        : Size{request.shape.fields(0).shape(1), request.shape.fields(0).shape(2)});
+  const uint64_t version = version_of(*listing);
   request.note_file(config.path(), inspect(*listing, framing));
 
   const Tone tone = tone_of(config);
@@ -170,6 +181,7 @@ Dataset read_folder(const SourceRequest& request, const proto::ImageSource& conf
                  const std::string& name = listing->images[sample].name;
                  return {name.empty() ? listing->root.filename().string() : name};
                }};
+  data.is_current = [listing, version] { return version_of(*listing) == version; };
   data.fields[0].summary.set_scale(request.job.data().scale());
   if (has_labels) {
     data.fields.emplace_back(summary_of_ids("label", {}, config.path(), request.shape.class_names_size()),
