@@ -61,7 +61,7 @@ class AsynchronousServer final : public Role {
     if (!order.snapshot()) return;
     answer_those_up_to(updates_);
     for (Customer& group : groups_) group.exact_answer.run(++group.tick);
-    shard_.save(machine_, order.end());
+    shard_.save(machine_, order);
   }
 
  private:

@@ -36,7 +36,7 @@ class ParameterServer final : public Role {
     machine_.report_time(coordinator_number(plan_));
     if (!order.snapshot()) return;
     if (updated_step_ < order.end()) update(order.end());
-    shard_.save(machine_, order.end());
+    shard_.save(machine_, order);
   }
 
  private:

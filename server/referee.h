@@ -23,6 +23,7 @@ class Referee {
   bool judge(const wire::TestResult& test, bool was_due);
 
   bool may_give_up() const { return settings_.has_patience(); }
+  bool may_give_up_next() const { return may_give_up() && standing_.misses() + 1 >= settings_.patience(); }
   bool gives_up() const { return is_out_of_patience(settings_, standing_); }
   const stored::Standing& standing() const { return standing_; }
 

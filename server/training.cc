@@ -4,14 +4,13 @@
 #include <deque>
 #include <utility>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/plan_queries.h"
 #include "server/referee.h"
 
 namespace weft {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // How far orders run ahead of the reports. The nodes never wait for one, and a stop takes no longer than this.
 constexpr double kSecondsAhead = 0.4;
@@ -20,8 +19,6 @@ constexpr int kSnapshotsAhead = 2;
 // The default interval between checkpoints: this long, or this many times what one costs.
 constexpr double kSecondsBetweenCheckpoints = 10;
 constexpr double kCostsBetweenCheckpoints = 40;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
 
 class Leader {
  public:
@@ -133,6 +130,7 @@ class Leader {
     task.order.set_evaluate(task.is_due_test || end == last_step_);
     task.order.set_snapshot(task.is_checkpoint || task.order.evaluate());
     task.order.set_last(stop || end == last_step_);
+    task.order.set_only_weights(!task.is_checkpoint && !task.order.last() && !referee_.may_give_up_next());
     return task;
   }
 
@@ -190,7 +188,7 @@ class Leader {
     const Clock::time_point start = Clock::now();
     if (is_checkpoint) folder.checkpoints().begin(run_.job, plan_, step, referee_.standing(), is_last);
     StateWriter* const best = is_best ? &folder.best().begin(plan_, referee_.standing()) : nullptr;
-    collect(step, [&](int parameter, int slot, int64_t first, std::span<const float> values) {
+    collect(task.order, [&](int parameter, int slot, int64_t first, std::span<const float> values) {
       if (is_checkpoint) folder.checkpoints().write(parameter, slot, first, values);
       if (is_best) best->write(parameter, slot, first, values);
       if (is_last) folder.model().write(parameter, slot, first, values);
@@ -227,11 +225,12 @@ class Leader {
     return is_best;
   }
 
-  void collect(int64_t step, const std::function<void(int, int, int64_t, std::span<const float>)>& write) {
+  void collect(const wire::Order& order, const std::function<void(int, int, int64_t, std::span<const float>)>& write) {
+    const int64_t step = order.end();
     for (int index = 0; index < plan_.chunks_size(); ++index) {
       const plan::Chunk& chunk = plan_.chunks(index);
       Channels::Inlet& inlet = channels_.inlet(stored_edge(index));
-      for (int slot = 0; slot < slots_of(chunk); ++slot) {
+      for (int slot = 0; slot < (order.only_weights() ? 1 : slots_of(chunk)); ++slot) {
         const auto* values =
             reinterpret_cast<const float*>(channels_.receive(inlet, step, range_of(chunk).size() * sizeof(float)));
         for_each_stretch(plan_, chunk, [&](int parameter, int64_t first, Range place) {

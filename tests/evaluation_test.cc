@@ -90,6 +90,16 @@ TEST_F(Evaluation, LeavesTheTrainingAloneAndMeasuresWhatARunEndingThereWould) {
   }
 }
 
+TEST_F(Evaluation, SendsTheUpdatersStateOnlyForACheckpoint) {
+  const auto bytes_with = [&](const std::string& settings) {
+    return train({"steps: 4 checkpoint { every_seconds: 1000 }", settings}).sent(Traffic::kStoredWeight);
+  };
+  const uint64_t weights = bytes_with("updater { sgd { momentum: 0 } }");
+  const uint64_t with_state = bytes_with("");
+  EXPECT_GT(with_state, weights);
+  EXPECT_EQ(bytes_with("evaluate { every_steps: 1 patience: 100 }"), 3 * weights + with_state);
+}
+
 TEST_F(Evaluation, KeepsTheWeightsOfTheFirstBestStep) {
   for (const std::string metric : {"loss", "accuracy"}) {
     fs::remove_all(out);

@@ -153,13 +153,14 @@ void Shard::end_step(Device& device, int64_t step) {
       plan_.parameters(last).name(), step + 1);
 }
 
-void Shard::save(Machine& machine, int64_t step) const {
+void Shard::save(Machine& machine, const wire::Order& order) const {
   for (const int chunk : order_) {
     Channels::Outlet& outlet = machine.channels().outlet(stored_edge(chunk));
     for (const Tensor& tensor : by_chunk_.at(chunk).all()) {
       // One buffer serves every chunk.
-      machine.channels().send(outlet, step, machine.courier().payload_of(tensor));
+      machine.channels().send(outlet, order.end(), machine.courier().payload_of(tensor));
       machine.channels().reclaim(outlet);
+      if (order.only_weights()) break;
     }
   }
 }

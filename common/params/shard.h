@@ -34,8 +34,8 @@ class Shard {
   // parameter if an update has made one NaN or infinite.
   void begin_step(Device& device, const UpdateScalars& scalars);
   void end_step(Device& device, int64_t step);
-  // Sends each chunk's value and then its state to the coordinator, one tensor at a time.
-  void save(Machine& machine, int64_t step) const;
+  // Sends each chunk's value and then, if ordered, its state to the coordinator, one tensor at a time.
+  void save(Machine& machine, const wire::Order& order) const;
 
  private:
   friend class ShardUpdate;

@@ -1,8 +1,8 @@
 #include "worker/runtime/worker.h"
 
-#include <chrono>
 #include <cmath>
 
+#include "common/clock.h"
 #include "common/error.h"
 #include "common/job/job_difference.h"
 #include "common/params/updater.h"
@@ -12,8 +12,6 @@
 
 namespace weft {
 namespace {
-
-using Clock = std::chrono::steady_clock;
 
 // Steps are reported together, so that a fast net does not wake the coordinator on each.
 constexpr std::chrono::milliseconds kReportPeriod{100};
@@ -78,7 +76,7 @@ class Worker final : public Role {
     if (plan_.cluster().has_asynchronous()) fetch_->run(tick_++);
     if (reconcile_ && reconciled_step_ < order.end()) reconcile(order.end());
     if (order.evaluate() && data_->test && turn_ == 0) test(*data_->test, order.end());
-    scripts_.shard().save(machine_, order.end());
+    scripts_.shard().save(machine_, order);
   }
 
   proto::Strategy::Algorithms algorithms() override {
@@ -99,7 +97,7 @@ class Worker final : public Role {
         entry.set_step(step + 1);
         entry.set_loss(take_step(step));
         const Clock::time_point now = Clock::now();
-        entry.set_seconds(std::chrono::duration<double>(now - std::exchange(last_step, now)).count() / turns);
+        entry.set_seconds(in_seconds(now - std::exchange(last_step, now)) / turns);
       }
       if (report.has_report() && (last_step - last_report_ >= kReportPeriod || step + 1 == steps.end)) {
         send(report);
