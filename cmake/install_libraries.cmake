@@ -6,6 +6,7 @@ foreach(entry IN LISTS entries)
   string(REGEX REPLACE "^=> (.*) \\(0x$" "\\1" library "${entry}")
   if(NOT library MATCHES "/(ld-linux[^/]*|libc|libm|libdl|libpthread|librt)\\.so[.0-9]*$")
     file(INSTALL "${library}" DESTINATION "${CMAKE_INSTALL_PREFIX}/lib/weft" FOLLOW_SYMLINK_CHAIN MESSAGE_NEVER)
+    list(APPEND libraries "${library}")
   endif()
 endforeach()
 
