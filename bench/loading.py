@@ -1,6 +1,6 @@
-"""Times loading and predicting in Weft and in pandas or PyTorch, in turn, and prints a table.
+"""Times loading, predicting and generating in Weft and in pandas or PyTorch, in turn, and prints a table.
 
-Run it in the environment of peers/loading.yml: python bench/loading.py [tables] [images] [predict]
+Run it in the environment of peers/loading.yml: python bench/loading.py [tables] [images] [predict] [generate]
 Weft's times are those of its whole command. The peers' leave out starting Python and importing.
 """
 
@@ -19,11 +19,12 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
-from runs import CORES, PEER_SETTINGS, WEFT, run
+from runs import CORES, JOBS, PEER_SETTINGS, ROOT, WEFT, run
 from safetensors.torch import load_file
 from sklearn.datasets import load_sample_images
 from torch import nn
 from torchvision import datasets, transforms
+from transformers import GPT2LMHeadModel
 
 ROUNDS = 3
 PHOTOS = 1024
@@ -33,8 +34,8 @@ RANDOM = np.random.default_rng(0)
 LEAST_NET = "layer { flatten {} } layer { slice { end: 2 } } layer { dense { units: 2 } }"
 
 
-def weft(*arguments: str | Path) -> None:
-    run(["env", *(f"--unset={name}" for name in PEER_SETTINGS), WEFT, *arguments])
+def weft(*arguments: str | Path) -> str:
+    return run(["env", *(f"--unset={name}" for name in PEER_SETTINGS), WEFT, *arguments]).output
 
 
 def write_job(source: str, net: str, end: str = "steps: 1") -> None:
@@ -161,11 +162,37 @@ def time_predictions() -> None:
     )
 
 
+def time_generation() -> None:
+    """With the published GPT-2, which it downloads. Both sides load the weights, and must write the same tokens."""
+    name = "openai-community/gpt2"
+    run([sys.executable, ROOT / "examples/pretrained/convert.py", name, "gpt2.safetensors"])
+    np.save("ids.npy", np.arange(2048))
+    settings = 'steps: 0 batch_size: 1 data { train { text { path: "ids.npy" length: 1024 } } }'
+    weft("train", JOBS / "gpt2.pbtxt", "--data=.", "--init=gpt2.safetensors", "--out=gpt2", "--set", settings)
+    texts: set[tuple[int, ...]] = set()
+
+    def ours(prompt: list[int], count: int) -> None:
+        ids = weft("generate", "gpt2", "--prompt", " ".join(map(str, prompt)), f"--length={count}", "--temperature=0")
+        texts.add(tuple(map(int, ids.split())))
+
+    def theirs(prompt: list[int], count: int) -> None:
+        net = GPT2LMHeadModel.from_pretrained(name)
+        ids = net.generate(torch.tensor([prompt]), max_new_tokens=count, do_sample=False, eos_token_id=None)
+        texts.add(tuple(ids[0].tolist()))
+
+    for given, count in [(8, 200), (900, 100)]:
+        prompt = RANDOM.integers(0, 50_000, given).tolist()
+        title = f"Generating {count} tokens after {given} with GPT-2"
+        compare(title, partial(ours, prompt, count), partial(theirs, prompt, count))
+        assert len(texts) == 1, texts
+        texts.clear()
+
+
 def main() -> None:
     if not PEER_SETTINGS.items() <= os.environ.items():
         os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | PEER_SETTINGS)
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    parts = {"tables": time_tables, "images": time_images, "predict": time_predictions}
+    parts = {"tables": time_tables, "images": time_images, "predict": time_predictions, "generate": time_generation}
     print("| Task | Weft | Peer | Speed-up |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)

@@ -7,30 +7,10 @@
 #include <numeric>
 
 #include "cli/run_commands.h"
-#include "worker/runtime/inference.h"
+#include "worker/runtime/continuation.h"
 
 namespace weft {
 namespace {
-
-// The last tokens of a text, then padding, which a net that predicts the next token does not look ahead to.
-class Context final : public FieldReader {
- public:
-  explicit Context(const std::vector<int32_t>& tokens) : tokens_(tokens) {}
-
-  void read(int64_t /*sample*/, const Manner& manner, std::span<float> out) const override {
-    fill(out);
-    for (float& value : out) value *= manner.scale;
-  }
-  void read_ids(int64_t /*sample*/, std::span<int32_t> out) const override { fill(out); }
-
- private:
-  void fill(auto out) const {
-    const std::span last = std::span(tokens_).last(std::min(tokens_.size(), out.size()));
-    std::fill(std::ranges::copy(last, out.begin()).out, out.end(), last.back());
-  }
-
-  const std::vector<int32_t>& tokens_;
-};
 
 // How many ids the net both reads and scores.
 int64_t vocabulary_of(const Graph& graph) {
@@ -76,18 +56,6 @@ int32_t draw_token(std::span<const float> scores, const GenerateOptions& options
   return ids[std::upper_bound(sums.begin(), sums.end() - 1, lot * sum) - sums.begin()];
 }
 
-// Whether all that the net knows of earlier tokens is in the state that it carries, so that it can take one at a time.
-bool takes_single_tokens(const Graph& graph) {
-  const auto needs_no_other_step = [](const GraphLayer& layer) {
-    const LayerDefinition& own = layer.definition;
-    return own.loss || own.reads_ids || layer.type == "dense" || layer.type == "layer_norm" ||
-           layer.type == "rms_norm" ||
-           std::ranges::count(own.parameters, ParameterSpec::Role::kCarriedState, &ParameterSpec::role) > 0 ||
-           (own.parameters.empty() && std::ranges::count(own.shardings, 1, &Sharding::input) > 0);
-  };
-  return graph.carries_state() && std::ranges::all_of(graph.layers, needs_no_other_step);
-}
-
 }  // namespace
 
 void generate(const SavedRun& run, const GenerateOptions& options, std::unique_ptr<Device> device,
@@ -100,35 +68,16 @@ void generate(const SavedRun& run, const GenerateOptions& options, std::unique_p
   const int64_t vocabulary = std::min<int64_t>(vocabulary_of(run.graph), has_ids ? INT32_MAX : 256);
   const std::vector<int32_t> prompt = tokens_in(options.prompt, has_ids, vocabulary);
 
-  const bool is_stepwise = takes_single_tokens(run.graph);
-  plan::DataShape shape = run.data;
-  for (plan::DataShape::Field& field : *shape.mutable_fields()) {
-    if (is_stepwise) field.set_shape(0, 1);
-  }
-  const Graph graph = build_graph(job, shape);
-  const LossSpec& loss = *graph.layers[graph.main_loss()].definition.loss;
-  std::vector<int32_t> tokens;
-  const auto context = std::make_shared<Context>(tokens);
-  Dataset window{.fields = {{shape.fields(0), context}, {shape.fields(1), context}}, .members = Samples::below(1)};
-  if (job.data().has_padding()) window.padding = job.data().padding();
   run.announce();
-  Inference inference({job, graph, shape, run.weights}, 1, final_layer(graph), std::move(device));
-
-  for (const int32_t token : std::span(prompt).first(prompt.size() - 1)) {
-    tokens.push_back(token);
-    if (is_stepwise) inference.predict(window, [](auto...) {});
-  }
+  Continuation text({job, run.graph, run.data, run.weights}, final_layer(run.graph),
+                    std::ssize(prompt) + options.tokens - 1, std::move(device));
   print(has_ids ? fmt::to_string(fmt::join(prompt, " ")) : options.prompt);
   const RandomStream luck(options.seed, "generation");
-  int32_t token = prompt.back();
+  int32_t token = 0;
   for (int64_t drawn = 0; drawn < options.tokens; ++drawn) {
-    tokens.push_back(token);
-    if (!is_stepwise) inference.forget();
-    inference.predict(window, [&](int64_t, std::span<const float> scores) {
-      const int64_t step = std::min(std::ssize(tokens), loss.targets) - 1;
-      const double lot = std::ldexp(static_cast<double>(luck.below(drawn, uint64_t{1} << 30U)), -30);
-      token = draw_token(scores.subspan(step * loss.classes, vocabulary), options, lot);
-    });
+    const std::span scores = text.add(drawn == 0 ? std::span(prompt) : std::span<const int32_t>(&token, 1));
+    const double lot = std::ldexp(static_cast<double>(luck.below(drawn, uint64_t{1} << 30U)), -30);
+    token = draw_token(scores.first(vocabulary), options, lot);
     print(has_ids ? fmt::format(" {}", token) : std::string(1, static_cast<char>(token)));
   }
   print("\n");

@@ -186,7 +186,8 @@ TEST_P(Transport, ASlowPeerWithAHeartbeatIsWaitedFor) {
 
 TEST_P(Transport, ADamagedTensorEndsTheWaitAsALostLinkDoes) {
   second.channels().lose(second.port().address());
-  EXPECT_THAT([&] { second.channels().receive(inlet, 0, 800); }, ThrowsMessage<LinkError>("a tensor reached node1 damaged"));
+  EXPECT_THAT([&] { second.channels().receive(inlet, 0, 800); },
+              ThrowsMessage<LinkError>("a tensor reached node1 damaged"));
 }
 
 TEST_P(Transport, ATensorOfTheWrongStepOrSizeOrEdgeIsRefused) {

@@ -7,3 +7,4 @@ dependencies:
   - pandas=3.0
   - scikit-learn=1.9
   - safetensors
+  - transformers

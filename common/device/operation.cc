@@ -15,7 +15,7 @@ Operands with(op::ChannelScaling& o, Operands operands) {
 }
 
 Operands with(op::Heads& o, Operands operands) {
-  operands.reads.insert(operands.reads.end(), {&o.query, &o.key, &o.value, &o.mask});
+  operands.reads.insert(operands.reads.end(), {&o.query, &o.key, &o.value, &o.mask, &o.times});
   return operands;
 }
 
@@ -49,7 +49,7 @@ Operands list(op::GatherRows& o) { return {{&o.table, &o.rows.ids}, {&o.out}}; }
 Operands list(op::ScatterRows& o) { return {{&o.values, &o.rows.ids}, {&o.table}}; }
 Operands list(op::MergeRows& o) { return {{&o.values, &o.rows.ids}, {&o.merged_ids, &o.merged}}; }
 Operands list(op::PoolSteps& o) { return {{&o.in, &o.mask}, {&o.out}}; }
-Operands list(op::Rotate& o) { return {{&o.in}, {&o.out}}; }
+Operands list(op::Rotate& o) { return {{&o.in, &o.times}, {&o.out}}; }
 Operands list(op::Attend& o) { return with(o.heads, {{}, {&o.out, &o.log_sums}}); }
 Operands list(op::SummariseScores& o) { return {{&o.scores, &o.labels}, {&o.summary}}; }
 Operands list(op::PointLoss& o) {
@@ -107,7 +107,7 @@ Operands list(op::Matmul& o) {
 }  // namespace
 
 std::vector<float> op::Rotate::turns() const {
-  const int64_t steps = in.size(1);
+  const int64_t steps = times ? length : in.size(1);
   const int64_t half = head_size / 2;
   std::vector<float> table(steps * head_size);
   for (int64_t i = 0; i < half; ++i) {

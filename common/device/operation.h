@@ -289,6 +289,9 @@ struct Rotate {
   int64_t head_size;
   double base;
   bool backward;
+  // If the steps are a stretch of a longer sequence: the time of each, and that sequence's length.
+  Tensor times;
+  int64_t length = 0;
 
   // [time][cosines, sines]
   std::vector<float> turns() const;
@@ -299,6 +302,8 @@ struct Heads {
   Tensor query, key, value, mask;
   int64_t head_size;
   bool causal;
+  // If the queries are a stretch of the keys' sequence: the time of each. Only for a causal Attend.
+  Tensor times;
 };
 
 // Scaled dot-product attention. log_sums = [batch, head, time], if wanted: each softmax's log denominator.

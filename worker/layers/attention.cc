@@ -18,12 +18,13 @@ class Attention final : public Layer {
     call.saved = split(projected);
     for (size_t i = 0; config_.rotary() && i < 2; ++i) {
       const Tensor turned(call.saved[i].shape());
-      script.emplace_back(op::Rotate{turned, call.saved[i], head_size_, config_.rotary_base(), false});
+      script.emplace_back(
+          op::Rotate{turned, call.saved[i], head_size_, config_.rotary_base(), false, call.times, call.whole[1]});
       call.saved[i] = turned;
     }
     const Tensor mixed(call.saved[0].shape());
     const Tensor log_sums = call.has_backward ? Tensor({x.size(0), mixed.size(2) / head_size_, x.size(1)}) : Tensor();
-    script.emplace_back(op::Attend{mixed, log_sums, heads(call)});
+    script.emplace_back(op::Attend{mixed, log_sums, call.times ? remembered_heads(call, script) : heads(call)});
     call.saved.insert(call.saved.end(), {mixed, log_sums});
     write_linear(script, call.outputs[0], linear(mixed, call.weights, projections_));
   }
@@ -77,6 +78,23 @@ class Attention final : public Layer {
     return {call.saved[0], call.saved[1], call.saved[2], mask_in(call), head_size_, config_.causal()};
   }
 
+  // Adds the stretch's keys, values and mask to those of the earlier steps.
+  op::Heads remembered_heads(const Call& call, Script& script) const {
+    op::Heads all = heads(call);
+    all.times = call.times;
+    const std::array remembered{&all.key, &all.value, &all.mask};
+    for (size_t i = 0; i < call.memories.size(); ++i) {
+      const Tensor& memory = call.memories[i];
+      const Tensor dense(remembered[i]->shape());
+      script.emplace_back(op::Copy{dense, *remembered[i]});
+      script.emplace_back(op::ScatterRows{memory, dense.rows(memory.size(1)), {call.times}, false});
+      Shape shape = dense.shape();
+      shape[1] = memory.size(0);
+      *remembered[i] = memory.viewed_as(shape);
+    }
+    return all;
+  }
+
   proto::Attention config_;
   int64_t head_size_;
   size_t projections_;
@@ -111,6 +129,10 @@ LayerDefinition define_attention(const LayerRequest& request) {
       .reads_mask = request.has_mask(),
       .products = static_cast<double>(shape[1] * width) *
                   static_cast<double>(2 * (width + key_heads * head_size) + (config.causal() ? 1 : 2) * shape[1])};
+  if (config.causal()) {
+    definition.remembers.emplace(2, key_heads * head_size);
+    if (definition.reads_mask) definition.remembers->push_back(1);
+  }
   Sharding by_head{proto::Partition::OUTPUT, Sharding::kWhole, Sharding::kPartial, {}, key_heads};
   const auto add = [&](const std::string& prefix, int64_t units, int weight_cut, int bias_cut) {
     definition.parameters.push_back(weight_spec(prefix + "weight", {units, width}));

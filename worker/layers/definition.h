@@ -96,6 +96,10 @@ struct LayerDefinition {
   // Multiplications for a sample's forward pass, beyond a visit to each number.
   double products = 0;
 
+  // Set if a step's output depends on its time or on earlier steps, but never on later ones, and the layer can take a
+  // sequence a stretch at a time: the widths of what it must then remember of each step.
+  std::optional<std::vector<int64_t>> remembers;
+
   // Whether its parts may exchange statistics.
   bool has_exchanges() const { return samples_together > 0 || loss; }
 };

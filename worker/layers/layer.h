@@ -47,6 +47,11 @@ struct Call {
   // Holds an int64_t: the updates applied so far.
   Tensor step;
 
+  // If the steps are a stretch of one sample's sequence: the time of each, as ids, and a lasting [time, width] for each
+  // thing that the layer remembers.
+  Tensor times;
+  std::vector<Tensor> memories;
+
   // For losses: where the sum goes, 1 / what the whole cluster's sum is divided by, and where any verdicts go.
   Tensor loss_total, loss_scale, verdicts;
 };

@@ -5,7 +5,12 @@ namespace {
 
 class PositionEmbedding final : public Layer {
   void forward(Call& call, Script& script) const override {
-    script.emplace_back(op::AddRow{call.outputs[0], by_sample(call.inputs[0]), call.weights[0]});
+    Tensor rows = call.weights[0];
+    if (call.times) {
+      rows = Tensor({call.times.count(), rows.size(1)});
+      script.emplace_back(op::GatherRows{rows, call.weights[0], {call.times}});
+    }
+    script.emplace_back(op::AddRow{call.outputs[0], by_sample(call.inputs[0]), rows});
   }
 
   void backward(Call& call, Script& script) const override {
@@ -31,6 +36,7 @@ LayerDefinition define_position_embedding(const LayerRequest& request) {
                              .output = {shape},
                              .parameters = {{"weight", {std::max(config.length(), shape[1]), shape[2]}}},
                              .shardings = by_batch(1)};
+  definition.remembers.emplace();
   for (const auto name : {proto::Partition::OUTPUT, proto::Partition::INPUT})
     definition.shardings.push_back({name, 2, 2, {1}});
   return definition;

@@ -134,6 +134,7 @@ LayerDefinition define_recurrent(const LayerRequest& request) {
                              .parameters = layer->specs(shape),
                              .reads_mask = request.has_mask()};
   definition.shardings = by_batch(definition.parameters.size());
+  if (config.carry_state()) definition.remembers.emplace();
   for (const ParameterSpec& spec : definition.parameters) {
     if (spec.role == ParameterSpec::Role::kWeight)
       definition.products += static_cast<double>(shape[1] * element_count(spec.shape));

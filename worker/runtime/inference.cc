@@ -1,5 +1,7 @@
 #include "worker/runtime/inference.h"
 
+#include <numeric>
+
 #include "worker/plan/planner.h"
 #include "worker/runtime/test_pass.h"
 
@@ -36,6 +38,15 @@ plan::Plan plan_alone(const Graph& graph, plan::DataShape data, int64_t samples)
 }  // namespace
 
 Inference::Inference(const TrainedNet& net, int64_t samples, std::optional<int> shown, std::unique_ptr<Device> device)
+    : Inference(net, samples, shown ? std::optional<WorkerScripts::Shown>({*shown}) : std::nullopt, {},
+                std::move(device)) {}
+
+Inference::Inference(const TrainedNet& net, int shown, const std::set<int64_t>& stretches,
+                     std::unique_ptr<Device> device)
+    : Inference(net, 1, {{shown, true}}, stretches, std::move(device)) {}
+
+Inference::Inference(const TrainedNet& net, int64_t samples, std::optional<WorkerScripts::Shown> shown,
+                     const std::set<int64_t>& stretches, std::unique_ptr<Device> device)
     : evaluation_(net.job.evaluate()),
       graph_(unplaced(net.graph, std::min(samples, batch_size_for(net, shown.has_value())))),
       plan_(plan_alone(graph_, net.data, samples)),
@@ -47,8 +58,9 @@ Inference::Inference(const TrainedNet& net, int64_t samples, std::optional<int> 
       feeder_(graph_, plan_, scripts_, machine_.device()),
       forget_(scripts_.forget_script(Mode::kTest), machine_) {
   for (const auto& [mode, size] : step_kinds(plan_)) {
-    if (mode == Mode::kTest) programs_.try_emplace(size, scripts_.write(mode, size), machine_);
+    if (mode == Mode::kTest && stretches.empty()) programs_.try_emplace(size, scripts_.write(mode, size), machine_);
   }
+  for (const int64_t steps : stretches) programs_.try_emplace(steps, scripts_.write_stretch(steps), machine_);
   machine_.allocate();
   load(net.weights);
   if (shown) output_ = machine_.device().allocate_staging(scripts_.output().bytes());
@@ -80,16 +92,30 @@ void Inference::run(const Loader::Batch& batch) {
 }
 
 void Inference::predict(const Dataset& data, const std::function<void(int64_t, std::span<const float>)>& take) {
-  Device& device = machine_.device();
-  Loader loader(data, feeder_.settings(data, {0, ceil_div(data.samples(), plan_.batch_size())}, false), device);
+  Loader loader(data, feeder_.settings(data, {0, ceil_div(data.samples(), plan_.batch_size())}, false),
+                machine_.device());
   for (int64_t first = 0; first < data.samples(); first += plan_.batch_size()) {
     const Loader::Batch& batch = loader.next();
     run(batch);
-    const Tensor output = scripts_.output().slice(0, {0, batch.samples});
-    device.download(output_.get(), output);
-    device.synchronize();
-    take(first, std::span(reinterpret_cast<const float*>(output_.get()), output.count()));
+    take(first, fetch_output(batch.samples));
   }
+}
+
+std::span<const float> Inference::advance(const Dataset& data, int64_t time, int64_t steps) {
+  std::vector<int32_t> times(steps);
+  std::iota(times.begin(), times.end(), static_cast<int32_t>(time));
+  machine_.device().upload(scripts_.times().slice(0, {0, steps}), times.data());
+  Loader loader(data, feeder_.settings(data, {0, 1}, false), machine_.device());
+  feeder_.feed(loader.next(), 0);
+  programs_.at(steps).run(0);
+  return fetch_output(1);
+}
+
+std::span<const float> Inference::fetch_output(int64_t samples) {
+  const Tensor output = scripts_.output().slice(0, {0, samples});
+  machine_.device().download(output_.get(), output);
+  machine_.device().synchronize();
+  return {reinterpret_cast<const float*>(output_.get()), static_cast<size_t>(output.count())};
 }
 
 wire::Report::Test Inference::test(const Dataset& data) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "common/storage/array.h"
 #include "proto/wire.pb.h"
 #include "worker/runtime/feeder.h"
@@ -19,14 +21,22 @@ class Inference {
  public:
   // For data of this many samples. With `shown` it gives that layer's output, and without, it tests.
   Inference(const TrainedNet& net, int64_t samples, std::optional<int> shown, std::unique_ptr<Device> device);
+  // For `advance` alone, by any of these numbers of steps.
+  Inference(const TrainedNet& net, int shown, const std::set<int64_t>& stretches, std::unique_ptr<Device> device);
 
   // Hands `take` the outputs of each batch, with the index of its first sample.
   void predict(const Dataset& data, const std::function<void(int64_t first, std::span<const float>)>& take);
   wire::Report::Test test(const Dataset& data);
+  // Takes the first `steps` of the one sample as those from `time` on, and gives the last one's output.
+  std::span<const float> advance(const Dataset& data, int64_t time, int64_t steps);
   // Clears the state that recurrent layers carry from one batch to the next.
   void forget() const { forget_.run(0); }
 
  private:
+  Inference(const TrainedNet& net, int64_t samples, std::optional<WorkerScripts::Shown> shown,
+            const std::set<int64_t>& stretches, std::unique_ptr<Device> device);
+
+  std::span<const float> fetch_output(int64_t samples);
   void load(const std::map<std::string, Array>& weights);
   void run(const Loader::Batch& batch);
 
@@ -41,7 +51,7 @@ class Inference {
   WorkerScripts scripts_;
   Feeder feeder_;
   Program forget_;
-  // By batch size.
+  // By batch size, or by stretch.
   std::map<int64_t, Program> programs_;
   Memory output_;
 };

@@ -25,12 +25,13 @@ Tensor rows_in(const Tensor& tensor, int micro_batch, int64_t rows) {
 
 }  // namespace
 
-ScriptWriter::ScriptWriter(const WorkerScripts& worker, Mode mode, int64_t samples)
+ScriptWriter::ScriptWriter(const WorkerScripts& worker, Mode mode, int64_t samples, std::optional<Range> stretch)
     : worker_(worker),
       plan_(worker.plan_),
       mode_(mode),
       samples_(samples),
       passes_(static_cast<int>(ceil_div(samples, plan_.micro_batch_size()))),
+      stretch_(stretch),
       traffic_(worker.weights_, count_uses(), script_) {}
 
 Script ScriptWriter::write() && {
@@ -83,6 +84,7 @@ std::shared_ptr<const Layer> ScriptWriter::layer_of(const plan::Part& part, cons
 Box ScriptWriter::box_of(int value, const Pass& pass) const {
   Box box = to_box(plan_.values(value).box());
   box[0] = intersect(box[0], Range{0, samples_ - pass.index * plan_.micro_batch_size()});
+  if (stretch_) box[1] = *stretch_;
   return box;
 }
 
@@ -93,7 +95,10 @@ Tensor ScriptWriter::temporary(int value, const Pass& pass) const {
 }
 
 void ScriptWriter::forward(Pass& pass) {
+  size_t remembering = worker_.memories_.size();
   for (const plan::Part* part : worker_.parts_) {
+    if (stretch_ && remembering == 0) keep_last_step(pass);
+    if (part->has_compute()) remembering -= worker_.memories_.count(part->layer());
     script_.emplace_back(Mark{pass.index, static_cast<int>(pass.calls.size()), false});
     Call& call = pass.calls.emplace_back();
     if (part->has_read()) {
@@ -104,8 +109,20 @@ void ScriptWriter::forward(Pass& pass) {
     if (!is_idle(call)) layer_of(*part, pass)->forward(call, script_);
     for (int i = 0; i < part->outputs_size(); ++i) pass.values[part->outputs(i)] = call.outputs[i];
   }
+  if (stretch_) keep_last_step(pass);
   if (const Tensor& output = worker_.output_)
-    script_.emplace_back(op::Copy{output.slice(0, {0, samples_}), pass.calls.back().outputs[0]});
+    script_.emplace_back(op::Copy{output.slice(0, {0, samples_}), pass.values.at(worker_.parts_.back()->outputs(0))});
+}
+
+// Once no layer looks back any more, the other steps no longer matter.
+void ScriptWriter::keep_last_step(Pass& pass) {
+  const int64_t steps = stretch_->size();
+  if (steps == 1) return;
+  for (auto& [value, tensor] : pass.values) {
+    const Tensor last = tensor.slice(1, {steps - 1, steps});
+    tensor = last.viewed_as(last.shape());
+  }
+  stretch_->begin = stretch_->end - 1;
 }
 
 void ScriptWriter::backward(Pass& pass) {
@@ -145,6 +162,10 @@ Call ScriptWriter::prepare(const plan::Part& part, const Pass& pass) {
   if (!part.has_compute()) return call;
   locate(part, pass, call);
   const int64_t rows = call.box[0].size();
+  if (const auto memories = worker_.memories_.find(part.layer()); memories != worker_.memories_.end()) {
+    call.times = worker_.times_.slice(0, *stretch_);
+    call.memories = memories->second;
+  }
   const LayerDefinition& definition = worker_.graph_.layers[part.layer()].definition;
   for (int i = 0; i < part.pieces_size(); ++i) {
     const int piece = part.pieces(i);

@@ -9,7 +9,7 @@ namespace weft {
 // Runs a worker's parts forward and backward through each micro-batch, collecting the instructions that they write.
 class ScriptWriter {
  public:
-  ScriptWriter(const WorkerScripts& worker, Mode mode, int64_t samples);
+  ScriptWriter(const WorkerScripts& worker, Mode mode, int64_t samples, std::optional<Range> stretch = std::nullopt);
 
   Script write() &&;
 
@@ -25,6 +25,7 @@ class ScriptWriter {
 
   void forward(Pass& pass);
   void backward(Pass& pass);
+  void keep_last_step(Pass& pass);
   void read(const plan::Part& part, Pass& pass);
   Call prepare(const plan::Part& part, const Pass& pass);
   void locate(const plan::Part& part, const Pass& pass, Call& call) const;
@@ -42,6 +43,8 @@ class ScriptWriter {
   const Mode mode_;
   const int64_t samples_;
   const int passes_;
+  // The steps of the sequence that are still needed, if not all.
+  std::optional<Range> stretch_;
   Script script_;
   WeightTraffic traffic_;
 };

@@ -9,14 +9,15 @@ namespace weft {
 namespace {
 
 // The worker's parts; or of those, the layer's and all that lead to it.
-std::vector<const plan::Part*> parts_of(const plan::Plan& plan, int worker, std::optional<int> shown) {
+std::vector<const plan::Part*> parts_of(const plan::Plan& plan, int worker, std::optional<WorkerScripts::Shown> shown) {
   std::vector<const plan::Part*> parts;
   std::set<int> needed;
   for (const plan::Part& part : plan.parts() | std::views::reverse) {
     if (part.worker() != worker) continue;
     if (shown) {
       const auto is_needed = [&](int value) { return needed.contains(value); };
-      if (!(part.has_compute() && part.layer() == shown) && std::ranges::none_of(part.outputs(), is_needed)) continue;
+      if (!(part.has_compute() && part.layer() == shown->layer) && std::ranges::none_of(part.outputs(), is_needed))
+        continue;
       needed.insert(part.inputs().begin(), part.inputs().end());
     }
     parts.push_back(&part);
@@ -28,7 +29,7 @@ std::vector<const plan::Part*> parts_of(const plan::Plan& plan, int worker, std:
 }  // namespace
 
 WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena,
-                             std::optional<int> shown)
+                             std::optional<Shown> shown)
     : graph_(graph),
       plan_(plan),
       worker_(worker),
@@ -56,7 +57,7 @@ WorkerScripts::WorkerScripts(const Graph& graph, const plan::Plan& plan, int wor
     if (!part.has_compute() || !graph.layers[part.layer()].definition.has_exchanges()) continue;
     if (turn_of(plan.cluster(), part.worker()) == turn) siblings_[part.layer()].push_back(&part);
   }
-  if (shown) output_ = arena.reserve(shape_of(to_box(plan.values(parts_.back()->outputs(0)).box())));
+  if (shown) reserve_output(*shown, arena);
   reserve_feeds(arena);
   step_ = arena.reserve({sizeof(int64_t) / sizeof(float)});
   loss_scales_ = arena.reserve({std::ssize(losses_)});
@@ -78,6 +79,25 @@ void WorkerScripts::reserve_feeds(Arena& arena) {
     feeds_.push_back({{source.first, source.second, rows},
                       arena.reserve(shape, source.second ? DataType::kInt32 : DataType::kFloat32)});
   }
+}
+
+void WorkerScripts::reserve_output(const Shown& shown, Arena& arena) {
+  Shape shape = shape_of(to_box(plan_.values(parts_.back()->outputs(0)).box()));
+  if (shown.by_stretch) {
+    const int64_t length = std::exchange(shape[1], 1);
+    times_ = arena.reserve({length}, DataType::kInt32);
+    for (const plan::Part* part : parts_) {
+      if (!part->has_compute() || !graph_.layers[part->layer()].definition.remembers) continue;
+      std::vector<Tensor>& memories = memories_[part->layer()];
+      for (const int64_t width : *graph_.layers[part->layer()].definition.remembers)
+        memories.push_back(arena.reserve({length, width}));
+    }
+  }
+  output_ = arena.reserve(shape);
+}
+
+Script WorkerScripts::write_stretch(int64_t steps) const {
+  return ScriptWriter(*this, Mode::kTest, 1, Range{0, steps}).write();
 }
 
 Script WorkerScripts::write(Mode mode, int64_t samples) const { return ScriptWriter(*this, mode, samples).write(); }

@@ -17,12 +17,20 @@ class WorkerScripts {
     Tensor tensor;
   };
 
-  // With `shown`, for a plan of one worker and one micro-batch, a step computes that layer's output and nothing else.
+  // For a plan of one worker and one micro-batch: a step computes this layer's output and nothing else.
+  struct Shown {
+    int layer;
+    // It takes one sample a stretch at a time, and gives the output for the stretch's last step.
+    bool by_stretch = false;
+  };
+
   WorkerScripts(const Graph& graph, const plan::Plan& plan, int worker, Arena& arena,
-                std::optional<int> shown = std::nullopt);
+                std::optional<Shown> shown = std::nullopt);
 
   // One step on a batch of `samples`, over the whole cluster.
   Script write(Mode mode, int64_t samples) const;
+  // The first `steps` of what is fed, at the first of times().
+  Script write_stretch(int64_t steps) const;
   Script start_script() const { return weights_.start_script(); }
   // Clears the state that recurrent layers carry in this mode.
   Script forget_script(Mode mode) const;
@@ -42,11 +50,13 @@ class WorkerScripts {
   const Tensor& verdicts() const { return verdicts_; }
   // Of the layer shown, in row-major order.
   const Tensor& output() const { return output_; }
+  const Tensor& times() const { return times_; }
 
  private:
   friend class ScriptWriter;
 
   void reserve_feeds(Arena& arena);
+  void reserve_output(const Shown& shown, Arena& arena);
   Tensor carried_state(int piece, Mode mode) const {
     return mode == Mode::kTrain ? weights_.value(piece) : test_states_.at(piece);
   }
@@ -64,7 +74,9 @@ class WorkerScripts {
   std::vector<Feed> feeds_;
   // By piece, so that testing leaves training's state alone.
   std::map<int, Tensor> test_states_;
-  Tensor step_, loss_scales_, loss_totals_, verdicts_, output_;
+  // By layer that remembers.
+  std::map<int, std::vector<Tensor>> memories_;
+  Tensor step_, loss_scales_, loss_totals_, verdicts_, output_, times_;
   Range judged_rows_;
 };
 

@@ -42,16 +42,18 @@ void unpack_row(const Geometry& g, const float* from, float scale, float* to) {
                   [&](int64_t i, auto lanes) { lanes.store(lanes.load(from + i) * splat(scale), to + i); });
 }
 
-void pack_columns(const Geometry& g, const Head& head, float* to) {
-  for (int64_t step = 0; step < g.steps; step += kKeys) {
-    transpose(head.at(step), head.stride, std::min(kKeys, g.steps - step), g.size, to + step * g.size, kKeys, true);
+void pack_columns(const Geometry& g, const Head& head, int64_t steps, float* to) {
+  for (int64_t step = 0; step < steps; step += kKeys) {
+    transpose(head.at(step), head.stride, std::min(kKeys, steps - step), g.size, to + step * g.size, kKeys, true);
   }
 }
+
+HWY_INLINE int64_t time_of(const Tensor& times, int64_t step) { return times ? times.data<int32_t>()[step] : step; }
 
 // Calls body(keys) for each block of keys that any of the queries sees.
 template <class Body>
 HWY_INLINE void for_each_key_block(const op::Heads& heads, Range queries, const Body& body) {
-  const int64_t end = heads.causal ? queries.end : heads.key.size(1);
+  const int64_t end = heads.causal ? time_of(heads.times, queries.end - 1) + 1 : heads.key.size(1);
   for (int64_t first = 0; first < end; first += kKeys) body(Range{first, std::min(end, first + kKeys)});
 }
 
@@ -64,7 +66,8 @@ void score(const Geometry& g, const float* rows, int64_t count, const float* col
 // Sets the scores that the query must not see to minus infinity.
 HWY_INLINE void hide(const op::Heads& heads, int64_t sample, int64_t query, Range keys, float* scores) {
   if (heads.causal) {
-    std::fill(scores + std::clamp<int64_t>(query + 1 - keys.begin, 0, keys.size()), scores + keys.size(), -INFINITY);
+    std::fill(scores + std::clamp<int64_t>(time_of(heads.times, query) + 1 - keys.begin, 0, keys.size()),
+              scores + keys.size(), -INFINITY);
   }
   if (!heads.mask) return;
   const float* mask = heads.mask.data() + sample * heads.mask.size(1) + keys.begin;
@@ -89,11 +92,12 @@ void attend(const op::Attend& op, Range items, float* scratch) {
   float* const query_rows = values + g.head_floats();
   float* const mixed = query_rows + g.queries_floats();
   float* const scores = mixed + g.queries_floats();
+  const int64_t seen = time_of(op.heads.times, g.steps - 1) + 1;
   const float scale = 1 / std::sqrt(static_cast<float>(g.size));
   for (int64_t item = items.begin; item < items.end; ++item) {
     const int64_t sample = item / g.key_heads;
-    pack_columns(g, {op.heads.key, g, sample, item % g.key_heads}, key_columns);
-    pack_rows(g, {op.heads.value, g, sample, item % g.key_heads}, {0, g.steps}, 1, values);
+    pack_columns(g, {op.heads.key, g, sample, item % g.key_heads}, seen, key_columns);
+    pack_rows(g, {op.heads.value, g, sample, item % g.key_heads}, {0, seen}, 1, values);
     for_each_query_block(g, item % g.key_heads, [&](int64_t head, Range queries) {
       pack_rows(g, {op.heads.query, g, sample, head}, queries, scale, query_rows);
       std::array<float, kQueries> peaks{};
@@ -147,8 +151,8 @@ void attend_gradient(const op::AttendGradient& op, Range items, float* scratch) 
   for (int64_t item = items.begin; item < items.end; ++item) {
     const int64_t sample = item / g.key_heads;
     const auto own_head = [&](const Tensor& heads) { return Head(heads, g, sample, item % g.key_heads); };
-    pack_columns(g, own_head(op.heads.key), key_columns);
-    pack_columns(g, own_head(op.heads.value), value_columns);
+    pack_columns(g, own_head(op.heads.key), g.steps, key_columns);
+    pack_columns(g, own_head(op.heads.value), g.steps, value_columns);
     pack_rows(g, own_head(op.heads.key), {0, g.steps}, 1, key_rows);
     for (float* sums : {key_sums, value_sums}) std::fill_n(sums, g.steps * g.padded_size, 0.0F);
     for_each_query_block(g, item % g.key_heads, [&](int64_t head, Range queries) {
@@ -200,7 +204,7 @@ void rotate(const op::Rotate& op, const float* turns, Range rows) {
   const int64_t steps = op.in.size(1);
   const int64_t half = op.head_size / 2;
   for (int64_t row = rows.begin; row < rows.end; ++row) {
-    const float* turn = turns + row % steps * op.head_size;
+    const float* turn = turns + time_of(op.times, row % steps) * op.head_size;
     for (int64_t start = 0; start < op.in.size(2); start += op.head_size) {
       const float* in = op.in.data() + row * op.in.strides()[1] + start;
       float* out = op.out.data() + row * op.out.strides()[1] + start;
@@ -229,7 +233,8 @@ HWY_EXPORT(rotate);
 
 Kernel compile(const op::Attend& op) {
   const AttentionGeometry g(op.heads);
-  return with_scratch(op, HWY_DYNAMIC_POINTER(attend), op.out.size(0) * g.key_heads, g.steps * g.steps * g.group,
+  return with_scratch(op, HWY_DYNAMIC_POINTER(attend), op.out.size(0) * g.key_heads,
+                      (g.steps + g.size) * g.key_steps * g.group,
                       2 * (g.head_floats() + g.queries_floats()) + AttentionGeometry::kScoresFloats);
 }
 

@@ -10,32 +10,41 @@ constexpr int64_t kMostScores = int64_t{1} << 26;
 // A batch's size is a grid's third dimension.
 constexpr int64_t kMostItems = 65535;
 
+WEFT_FUNCTOR int64_t time_of(const int32_t* times, int64_t step) { return times != nullptr ? times[step] : step; }
+
 // Which keys a row of scores sees. Rows are counted over [sample, head, query].
 struct Sight {
   WEFT_FUNCTOR bool sees(int64_t row, int64_t key) const {
-    return !(causal && key > row % steps) && !mask.hides(row / sample_rows, key);
+    return !(causal && key > time_of(times, row % steps)) && !mask.hides(row / sample_rows, key);
   }
 
   Sequences mask;
   bool causal;
-  int64_t steps, sample_rows;
+  const int32_t* times;
+  int64_t steps, keys, sample_rows;
 };
 
 class Attention {
  public:
   Attention(Launcher& launcher, const op::Heads& heads)
       : steps(heads.query.size(1)),
+        keys(heads.key.size(1)),
         queries(heads.query.size(2) / heads.key.size(2) * steps),
         scale(1 / std::sqrt(static_cast<float>(heads.head_size))),
-        sight{Sequences(heads.mask), heads.causal, steps, heads.query.size(2) / heads.head_size * steps},
+        sight{Sequences(heads.mask),
+              heads.causal,
+              heads.times.data<int32_t>(),
+              steps,
+              keys,
+              heads.query.size(2) / heads.head_size * steps},
         launcher_(launcher),
         size_(heads.head_size),
         items_(heads.key.size(0) * heads.key.size(2) / size_),
-        at_once_(std::clamp<int64_t>(kMostScores / (queries * steps), 1, std::min(items_, kMostItems))) {}
+        at_once_(std::clamp<int64_t>(kMostScores / (queries * keys), 1, std::min(items_, kMostItems))) {}
 
   // A matrix for each item. Those of heads are of all items, and those of scores of the ones in hand.
   Matrix room_for(const Tensor& heads) { return {launcher_.take(heads.count()), size_, false, heads.count() / items_}; }
-  Matrix room_for_scores() { return {launcher_.take(at_once_ * queries * steps), steps, false, queries * steps}; }
+  Matrix room_for_scores() { return {launcher_.take(at_once_ * queries * keys), keys, false, queries * keys}; }
 
   Matrix packed(const Tensor& heads) {
     const Matrix room = room_for(heads);
@@ -56,25 +65,25 @@ class Attention {
 
   // scores = by_query by_key'
   void score(const Matrix& scores, const Matrix& by_query, const Matrix& by_key) {
-    multiply({queries, steps, size_, in_hand(by_query), in_hand(by_key).turned(), scores});
+    multiply({queries, keys, size_, in_hand(by_query), in_hand(by_key).turned(), scores});
   }
   // by_query = scores by_key
   void mix_keys(const Matrix& by_query, const Matrix& scores, const Matrix& by_key) {
-    multiply({queries, size_, steps, scores, in_hand(by_key), in_hand(by_query)});
+    multiply({queries, size_, keys, scores, in_hand(by_key), in_hand(by_query)});
   }
   // by_key = scores' by_query
   void mix_queries(const Matrix& by_key, const Matrix& scores, const Matrix& by_query) {
-    multiply({steps, size_, queries, scores.turned(), in_hand(by_query), in_hand(by_key)});
+    multiply({keys, size_, queries, scores.turned(), in_hand(by_query), in_hand(by_key)});
   }
 
-  const int64_t steps;
+  const int64_t steps, keys;
   // Of one item.
   const int64_t queries;
   const float scale;
   const Sight sight;
 
  private:
-  Shape shape_of(const Tensor& heads) const { return {heads.size(0), heads.size(2) / size_, steps, size_}; }
+  Shape shape_of(const Tensor& heads) const { return {heads.size(0), heads.size(2) / size_, heads.size(1), size_}; }
   Strided strided(const Tensor& heads) const { return {heads, {heads.strides()[0], size_, heads.strides()[1], 1}}; }
   Strided dense(const Matrix& room, const Tensor& heads) const {
     return {room.place, dense_strides(shape_of(heads), Layout::kRowMajor)};
@@ -112,14 +121,14 @@ void launch(Launcher& launcher, const op::Attend& op) {
   while (attention.advance()) {
     attention.score(scores, query, key);
     for_each_row(
-        launcher, attention.rows(), sight.steps,
+        launcher, attention.rows(), sight.keys,
         [=, first = attention.first_row()] __device__(const Crew& crew, int64_t row) {
-          float* own = all_scores + row * sight.steps;
+          float* own = all_scores + row * sight.keys;
           const auto score = [&](int64_t i) { return sight.sees(first + row, i) ? own[i] * scale : -INFINITY; };
           // Finite, so that a query that sees nothing subtracts no infinity from another.
-          const float peak = fmaxf(highest_of(crew, sight.steps, score), std::numeric_limits<float>::lowest());
-          const float sum = sum_over(crew, sight.steps, [&](int64_t i) { return own[i] = expf(score(i) - peak); });
-          crew.each(sight.steps, [&](int64_t i) { own[i] *= sum == 0 ? 0 : 1 / sum; });
+          const float peak = fmaxf(highest_of(crew, sight.keys, score), std::numeric_limits<float>::lowest());
+          const float sum = sum_over(crew, sight.keys, [&](int64_t i) { return own[i] = expf(score(i) - peak); });
+          crew.each(sight.keys, [&](int64_t i) { own[i] *= sum == 0 ? 0 : 1 / sum; });
           if (log_sums != nullptr && crew.leads()) log_sums[first + row] = sum == 0 ? 0 : peak + logf(sum);
         });
     attention.mix_keys(mixed, scores, value);
@@ -144,16 +153,16 @@ void launch(Launcher& launcher, const op::AttendGradient& op) {
   while (attention.advance()) {
     attention.score(weights, query, key);
     attention.score(slopes, gradient, value);
-    for_each_row(launcher, attention.rows(), sight.steps,
+    for_each_row(launcher, attention.rows(), sight.keys,
                  [=, first = attention.first_row()] __device__(const Crew& crew, int64_t row) {
-                   float* weight = all_weights + row * sight.steps;
-                   float* slope = all_slopes + row * sight.steps;
+                   float* weight = all_weights + row * sight.keys;
+                   float* slope = all_slopes + row * sight.keys;
                    // The mean slope, which the softmax takes away from all.
-                   const float mean = sum_over(crew, sight.steps, [&](int64_t i) {
+                   const float mean = sum_over(crew, sight.keys, [&](int64_t i) {
                      weight[i] = sight.sees(first + row, i) ? expf(weight[i] * scale - log_sums[first + row]) : 0;
                      return weight[i] * slope[i];
                    });
-                   crew.each(sight.steps, [&](int64_t i) { slope[i] = weight[i] * (slope[i] - mean) * scale; });
+                   crew.each(sight.keys, [&](int64_t i) { slope[i] = weight[i] * (slope[i] - mean) * scale; });
                  });
     attention.mix_keys(query_gradient, slopes, key);
     // These keys and values are needed no more, so their gradients take their places.
@@ -170,13 +179,14 @@ void launch(Launcher& launcher, const op::Rotate& op) {
   const int64_t half = op.head_size / 2;
   const int64_t pairs = op.in.size(2) / 2;
   const float* turns = launcher.constant(op.turns());
+  const int32_t* times = op.times.data<int32_t>();
   const Sequences in(op.in);
   const Sequences out(op.out);
   for_each(launcher, op.in.count() / 2, [=] __device__(int64_t i) {
     const int64_t sample = i / pairs / steps;
     const int64_t step = i / pairs % steps;
     const int64_t at = i % pairs / half * 2 * half + i % half;
-    const float* turn = turns + step * 2 * half + i % half;
+    const float* turn = turns + time_of(times, step) * 2 * half + i % half;
     const float x = in.at(sample, step)[at];
     const float y = in.at(sample, step)[at + half];
     out.at(sample, step)[at] = x * turn[0] - y * turn[half];
