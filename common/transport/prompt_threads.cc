@@ -18,7 +18,7 @@ struct Scheduling {
   uint64_t runtime, deadline, period;
 };
 
-// A thread that asks for shorter turns gets them sooner, and no more time in all. Zero is the default.
+// A thread that asks for shorter turns gets them sooner, and no more time in all.
 void ask_for_turns_of(uint64_t nanoseconds) {
   Scheduling scheduling{};
   if (syscall(SYS_sched_getattr, 0, &scheduling, sizeof(scheduling), 0) != 0 || scheduling.policy != SCHED_OTHER)
@@ -30,6 +30,6 @@ void ask_for_turns_of(uint64_t nanoseconds) {
 }  // namespace
 
 PromptThreads::PromptThreads() { ask_for_turns_of(100'000); }
-PromptThreads::~PromptThreads() { ask_for_turns_of(0); }
+PromptThreads::~PromptThreads() { ask_for_turns_of(300'000); }
 
 }  // namespace weft
