@@ -94,6 +94,7 @@ TEST_F(Kernels, MatmulMatchesPlainLoops) {
       check_matmul(between(1, 20), between(500, 1500), between(200, 700));
       check_matmul(between(200, 900), between(1, 70), between(1, 300));
     }
+    for (int round = 0; round < 30; ++round) check_matmul(between(1, 3), between(1, 300), between(1, 300));
   });
 }
 

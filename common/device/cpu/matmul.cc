@@ -109,6 +109,38 @@ void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task,
   store_swapped(store, swapped_result, stride, /*rows=*/columns, /*columns=*/rows);
 }
 
+// For a few rows and a transposed right factor, where each weight is used about once and memory sets the pace.
+void dot_products(const op::Matmul& op, Range panels) {
+  constexpr int64_t kStreams = 8;
+  const MatrixView a = view_of(op.a, false);
+  const MatrixView b = view_of(op.b, false);
+  const int64_t width = op.b.size(1);
+  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
+  HWY_ALIGN float tile[kTileRows * kPanel] = {};
+  for (int64_t first = panels.begin * kWidestPanel; first < std::min(width, panels.end * kWidestPanel);
+       first += kPanel) {
+    const TilePlace place{{0, op.a.size(0)}, {first, std::min(width, first + kPanel)}, true, true};
+    // Streams that lie far apart each get a prefetcher of their own.
+    for (int64_t offset = 0; offset < kPanel / kStreams; ++offset) {
+      const float* weights[kStreams];
+      for (int64_t i = 0; i < kStreams; ++i)
+        weights[i] = b.at(0, std::min(first + i * (kPanel / kStreams) + offset, width - 1));
+      for (int64_t row = 0; row < place.rows.end; ++row) {
+        const float* const inputs = a.at(row, 0);
+        V sums[kStreams];
+        for (V& sum : sums) sum = splat(0);
+        for_each_vector({0, op.a.size(1)}, [&](int64_t k, auto lanes) __attribute__((always_inline)) {
+          const V input = lanes.load(inputs + k);
+          for (int64_t i = 0; i < kStreams; ++i) sums[i] = hn::MulAdd(input, lanes.load(weights[i] + k), sums[i]);
+        });
+        for (int64_t i = 0; i < kStreams; ++i)
+          tile[row * kPanel + i * (kPanel / kStreams) + offset] = hn::ReduceSum(Floats(), sums[i]);
+      }
+    }
+    store.finish(place, tile);
+  }
+}
+
 }  // namespace
 }  // namespace weft::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -117,6 +149,7 @@ HWY_AFTER_NAMESPACE();
 namespace weft::cpu {
 
 HWY_EXPORT(run_matmul);
+HWY_EXPORT(dot_products);
 
 // Past this depth the product outweighs the update so far that fusing them gains nothing.
 bool accepts(const op::Matmul& op) { return !op.update || op.a.size(1) <= kMaxBlockDepth; }
@@ -126,6 +159,9 @@ Kernel compile(const op::Matmul& op) {
   // see bench/kernel_bench.cc.
   constexpr int64_t kFewestRows = 4;
   constexpr int64_t kLargestCachedWeight = int64_t{1} << 22;
+  if (!op.update && op.a.size(0) < kFewestRows && op.a.strides()[1] == 1 && op.b.strides()[1] != 1)
+    return over_ranges(op, HWY_DYNAMIC_POINTER(dot_products), ceil_div(op.b.size(1), kWidestPanel),
+                       kWidestPanel * op.a.count());
   const bool streams = op.a.strides()[1] == 1 && op.b.count() > kLargestCachedWeight;
   if (!op.update && ((op.b.strides()[1] == 1 && !streams) || op.a.size(0) < kFewestRows)) return onednn::compile(op);
   return compile_tiled(op, /*rounds=*/false);
