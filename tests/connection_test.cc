@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/error.h"
+#include "common/program/overlap.h"
 #include "common/program/rehearsal.h"
 #include "tests/support/files.h"
 #include "tests/support/workbench.h"
@@ -197,6 +198,24 @@ TEST_P(Transport, ATensorOfTheWrongStepOrSizeOrEdgeIsRefused) {
   second.channels().release(inlet);
   first.channels().send(first.channels().outlet({Traffic::kWeight, 99, 1}), 4, payload);
   EXPECT_THAT([&] { second.channels().receive(inlet, 4, 800); }, ThrowsMessage<RunError>(HasSubstr("not in the plan")));
+}
+
+TEST(Overlap, ASendPassesOnlyTheOperationsThatItDoesNotNeed) {
+  const Tensor in({4}), made({4}), sent({4}), other({4});
+  const auto order_of = [&](const Tensor& between) {
+    Script script{op::Sum{made, {in}}, op::Multiply{between, in, in}, op::Copy{sent, made},
+                  Transfer{Transfer::Kind::kSend, {Traffic::kActivation, 0, 1}, sent}};
+    overlap_transfers(script);
+    std::string order;
+    for (const Instruction& instruction : script) {
+      if (const auto* operation = std::get_if<Operation>(&instruction))
+        order += fmt::format("{} ", name_of(*operation));
+      if (std::holds_alternative<Transfer>(instruction)) order += "send ";
+    }
+    return order;
+  };
+  EXPECT_EQ(order_of(other), "sum copy send multiply ");
+  EXPECT_EQ(order_of(made), "sum multiply copy send ");
 }
 
 TEST(Rehearsal, RefusesCyclesMissingCreditAndWrongSizes) {

@@ -124,8 +124,57 @@ class Overlapper {
   std::unordered_map<const Storage*, std::vector<Tensor>> received_;
 };
 
+bool share_storage(const std::vector<Tensor*>& some, const std::vector<Tensor*>& others) {
+  const auto storage = [](const Tensor* tensor) { return tensor->storage().get(); };
+  return std::ranges::find_first_of(some, others, {}, storage, storage) != some.end();
+}
+
+bool commute(Instruction& first, Instruction& second) {
+  const Operands a = operands_of(first);
+  const Operands b = operands_of(second);
+  return !share_storage(a.writes, b.reads) && !share_storage(a.writes, b.writes) && !share_storage(a.reads, b.writes);
+}
+
+bool leads_to_sending(Instruction& instruction) {
+  return is_mark_or(Transfer::Kind::kSend, instruction) || is_mark_or(Transfer::Kind::kReclaim, instruction) ||
+         operation_as<op::Copy>(instruction) != nullptr;
+}
+
+// Moves each run of sends, with the copies that prepare them, ahead of the operations that they do not need, such as a
+// layer's weight gradient. No transfer passes another, so a script that could not hang still cannot.
+Script with_sends_first(Script& script) {
+  const auto is_mark = [](const Instruction& instruction) { return std::holds_alternative<Mark>(instruction); };
+  const auto is_send = [&](const Instruction& any) { return !is_mark(any) && is_mark_or(Transfer::Kind::kSend, any); };
+  Script result;
+  Mark mark;
+  for (auto at = script.begin(); at != script.end();) {
+    const std::span run(at, std::find_if_not(at, script.end(), leads_to_sending));
+    const auto can_wait = [&](Instruction& earlier) {
+      return std::holds_alternative<Operation>(earlier) &&
+             std::ranges::all_of(run, [&](Instruction& later) { return commute(earlier, later); });
+    };
+    const auto passed = std::ranges::any_of(run, is_send)
+                            ? std::ranges::find_if_not(result | std::views::reverse, can_wait).base()
+                            : result.end();
+    const Script waiting(passed, result.end());
+    result.erase(passed, result.end());
+    const Mark own = mark;
+    for (const auto end = at + std::max<int64_t>(std::ssize(run), 1); at != end; ++at) {
+      if (is_mark(result.emplace_back(*at))) mark = std::get<Mark>(*at);
+    }
+    if (waiting.empty()) continue;
+    result.emplace_back(own);
+    result.insert(result.end(), waiting.begin(), waiting.end());
+    result.emplace_back(mark);
+  }
+  return result;
+}
+
 }  // namespace
 
-void overlap_transfers(Script& script) { script = Overlapper().rewrite(script); }
+void overlap_transfers(Script& script) {
+  script = Overlapper().rewrite(script);
+  script = with_sends_first(script);
+}
 
 }  // namespace weft

@@ -11,6 +11,7 @@ constexpr bool pays_to_split(int64_t rows, double products_per_row) {
 
 // Cuts large matrix products by row, so that a Bridge's tensor travels while the node works on the rows that stay:
 // those that are sent are computed first, and those that are received last.
+// Sends also go ahead of whatever they do not need.
 void overlap_transfers(Script& script);
 
 }  // namespace weft
