@@ -94,7 +94,9 @@ TEST_F(Kernels, MatmulMatchesPlainLoops) {
       check_matmul(between(1, 20), between(500, 1500), between(200, 700));
       check_matmul(between(200, 900), between(1, 70), between(1, 300));
     }
-    for (int round = 0; round < 30; ++round) check_matmul(between(1, 3), between(1, 300), between(1, 300));
+    // Few rows, past weights that do not stay in the cache. A card has no kernel of its own for them.
+    for (int round = 0; round < 30 && !tests_a_card(); ++round)
+      check_matmul(between(1, 3), between(130, 200), between(1025, 1100));
   });
 }
 

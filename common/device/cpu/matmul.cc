@@ -159,7 +159,9 @@ Kernel compile(const op::Matmul& op) {
   // see bench/kernel_bench.cc.
   constexpr int64_t kFewestRows = 4;
   constexpr int64_t kLargestCachedWeight = int64_t{1} << 22;
-  if (!op.update && op.a.size(0) < kFewestRows && op.a.strides()[1] == 1 && op.b.strides()[1] != 1)
+  constexpr int64_t kLargestWeightNearby = int64_t{1} << 17;
+  if (!op.update && op.a.size(0) < kFewestRows && op.a.strides()[1] == 1 && op.b.strides()[1] != 1 &&
+      op.b.count() > kLargestWeightNearby)
     return over_ranges(op, HWY_DYNAMIC_POINTER(dot_products), ceil_div(op.b.size(1), kWidestPanel),
                        kWidestPanel * op.a.count());
   const bool streams = op.a.strides()[1] == 1 && op.b.count() > kLargestCachedWeight;
