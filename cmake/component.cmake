@@ -11,4 +11,7 @@ function(weft_component name)
   list(FILTER sources EXCLUDE REGEX "/main\\.cc$|/[a-z_]*cuda/")
   add_library(weft_${name} STATIC ${sources})
   target_include_directories(weft_${name} PUBLIC ${include_root})
+  # Nearly every source has these, and reading them again for each would be a third of the build.
+  target_precompile_headers(weft_${name} PRIVATE <filesystem> <ranges> <thread> <fmt/ranges.h>
+    <google/protobuf/extension_set.h> <google/protobuf/generated_message_bases.h> <google/protobuf/map_field.h>)
 endfunction()

@@ -7,7 +7,7 @@ set_source_files_properties(device/cuda_backend.cc PROPERTIES COMPILE_DEFINITION
 
 # Kernels are compiled for AVX-512, AVX2 and SSE2; the other targets would only lengthen the build.
 file(GLOB kernels CONFIGURE_DEPENDS device/cpu/*.cc)
-set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast")
+set_source_files_properties(${kernels} PROPERTIES COMPILE_OPTIONS "-O3;-ffp-contract=fast" SKIP_PRECOMPILE_HEADERS ON)
 target_compile_definitions(weft_common PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)")
 # These also get Highway's target for AVX512-BF16.

@@ -8,6 +8,8 @@ install_environment scripts/sanitizers.yml "$PWD/.cache/clang"
 build_with() { # SANITIZERS FOLDER TARGET
   # Under a sanitizer Abseil's tables have another layout, unless told that the libraries were built without.
   local flags="-fsanitize=$1 -fno-sanitize=vptr,function -fno-sanitize-recover=all -DNDEBUG_SANITIZER -DWEFT_SANITIZED"
+  # For ccache.
+  flags+=" -Xclang -fno-pch-timestamp"
   cmake --preset release -B "$2" --log-level=WARNING -DCMAKE_CXX_COMPILER="$PWD/.cache/clang/bin/clang++" \
     -DCMAKE_CXX_FLAGS="$flags -O1 -gline-tables-only --gcc-toolchain=$PWD/.env" -DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG \
     -DCMAKE_COMPILE_WARNING_AS_ERROR=OFF -DOpenMP_CXX_FLAGS=-fopenmp-simd -DOpenMP_CXX_LIB_NAMES=gomp \

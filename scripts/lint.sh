@@ -22,6 +22,9 @@ ruff check
 ruff format --check
 tracked '*.py' ':!tests' | xargs mypy
 
+# Clang cannot read GCC's precompiled headers, and without them it finds any #include that they hide the lack of.
+mkdir -p build/lint
+sed -E 's/-Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/lint/compile_commands.json
 if [[ ${1:-} == --all ]]; then tracked; else changed_files; fi | scripts/sources_for.py build |
-  xargs -r -n 1 -P "$(nproc)" clang-tidy -p build --quiet 2> >(grep -v 'warnings\? generated' >&2)
+  xargs -r -n 1 -P "$(nproc)" clang-tidy -p build/lint --quiet 2> >(grep -v 'warnings\? generated' >&2)
 echo "lint: clean"

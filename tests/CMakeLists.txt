@@ -4,6 +4,7 @@ include(GoogleTest)
 weft_component(tests)
 set_property(TARGET weft_tests PROPERTY COMPILE_OPTIONS -O1 APPEND)
 target_link_libraries(weft_tests PUBLIC weft_cli GTest::gmock hwy::hwy cppzmq ZLIB::ZLIB)
+target_precompile_headers(weft_tests PRIVATE <gmock/gmock.h> <nlohmann/json.hpp>)
 target_compile_definitions(weft_tests PRIVATE
   WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 

@@ -27,7 +27,7 @@ class Sample final : public FieldReader {
 class Continuations : public testing::Test {
  protected:
   Continuations() {
-    std::mt19937 random(1);
+    std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): failures must repeat
     for (int i = 0; i < 4 * kWindow + 1; ++i) text.push_back(static_cast<int32_t>(random() % kVocabulary));
     scratch.write("ids.npy", npy_bytes({std::ssize(text)}, std::vector<float>(text.begin(), text.end())));
   }

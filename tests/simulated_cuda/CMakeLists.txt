@@ -25,6 +25,8 @@ foreach(filter IN LISTS filters)
   set_tests_properties(Gpu.${name} PROPERTIES ENVIRONMENT WEFT_TEST_DEVICES=cuda:0 SKIP_RETURN_CODE 77)
   set_tests_properties(SimulatedGpu.${name} Gpu.${name} PROPERTIES TIMEOUT 600)
 endforeach()
+# The longest test starts first, so that it does not end up running alone.
+set_tests_properties(SimulatedGpu.Kernels PROPERTIES COST 1000)
 
 # For ./dev gpu-bundle.
 set_target_properties(weft_test PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/weft")

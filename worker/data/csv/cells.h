@@ -8,6 +8,9 @@
 #include <vector>
 
 // From a table's text to cells, and from a cell to what it means.
+//
+// Rows are split here because shuffled streaming must parse any one row of a mapped file. The CSV readers on
+// conda-forge, Arrow's and DuckDB's, cannot.
 namespace weft::csv {
 
 // Without their quotes or the spaces around them.
