@@ -74,8 +74,9 @@ void time_dense(const Shape& size) {
   fmt::print("{:>28}", to_string(size));
   bench.compare(op::Matmul{.out = y, .a = x, .b = update.value.transposed()});
   bench.compare(op::Matmul{.out = bench.tensor(x.shape()), .a = y, .b = update.value});
-  bench.compare(cpu::compile(op::Matmul{.a = gradient.a, .b = gradient.b, .update = update}),
-                {cpu::onednn::compile(gradient), cpu::compile(update)});
+  bench.compare(gradient);
+  if (const op::Matmul fused{.a = gradient.a, .b = gradient.b, .update = update}; cpu::accepts(fused))
+    bench.compare(cpu::compile(fused), {cpu::onednn::compile(gradient), cpu::compile(update)});
   fmt::println("");
 }
 
@@ -105,8 +106,8 @@ int main(int argc, char** argv) {
   }
   using Sizes = std::vector<weft::Shape>;
   fmt::println(
-      "Milliseconds, Weft / oneDNN\n\nDense [batch, inputs, units]: forward; input gradient; weight gradient and "
-      "update");
+      "Milliseconds, Weft / oneDNN\n\nDense [batch, inputs, units]: forward; input gradient; weight gradient; that "
+      "with its update");
   for (const auto& size : Sizes{{64, 784, 1568},
                                 {128, 4096, 4096},
                                 {128, 3136, 512},
@@ -116,9 +117,14 @@ int main(int argc, char** argv) {
                                 {3, 768, 3072},
                                 {4, 2048, 2048},
                                 {8, 1000, 1000},
+                                {16, 1000, 1000},
                                 {77, 333, 555},
                                 {512, 832, 256},
-                                {1024, 1024, 1024}}) {
+                                {1024, 1024, 1024},
+                                {2048, 256, 1024},
+                                {2048, 64, 1024},
+                                {2048, 1024, 256},
+                                {32, 20, 10}}) {
     weft::time_dense(size);
   }
   fmt::println("\nConvolution [batch, in, out, side, kernel, stride]: forward; input gradient; weight gradient");

@@ -95,8 +95,13 @@ TEST_F(Kernels, MatmulMatchesPlainLoops) {
       check_matmul(between(200, 900), between(1, 70), between(1, 300));
     }
     // Few rows, past weights that do not stay in the cache. A card has no kernel of its own for them.
-    for (int round = 0; round < 30 && !tests_a_card(); ++round)
-      check_matmul(between(1, 3), between(130, 200), between(1025, 1100));
+    for (int round = 0; round < 40 && !tests_a_card(); ++round)
+      check_matmul(between(1, 9), between(130, 200), between(1025, 1100));
+    // A long batch, as the rows and as the depth.
+    for (int round = 0; round < 10 && !tests_a_card(); ++round) {
+      check_matmul(between(1024, 1100), between(1, 150), between(1, 30));
+      check_matmul(between(9, 110), between(1, 70), between(1024, 1100));
+    }
   });
 }
 

@@ -13,26 +13,26 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::cpu::HWY_NAMESPACE {
 namespace {
 
-struct StoreTiles {
+struct StoreStrips {
   float* out;
   int64_t stride;
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
   const float* addend = nullptr;
 
-  HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
+  HWY_INLINE void prefetch(const StripPlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
       prefetches.add(out + row * stride + place.columns.begin);
     }
   }
 
-  void finish(const TilePlace& place, const float* tile) const {
+  void finish(const StripPlace& place, const float* strip) const {
     // Copies, because a vector store could alias the originals and so force them to be read again.
-    const StoreTiles self = place.last_depth ? *this : StoreTiles{out, stride};
+    const StoreStrips self = place.last_depth ? *this : StoreStrips{out, stride};
     const float* const earlier = place.first_depth ? addend : out;
-    const TilePlace at = place;
+    const StripPlace at = place;
     with_activation(self.activation, [&](auto kind) {
-      for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V sum) {
+      for_each_result(at, strip, [&](int64_t row, int64_t column, auto lanes, V sum) {
         float* to = self.out + row * self.stride + column;
         if (earlier != nullptr) sum += lanes.load(earlier + row * self.stride + column);
         if (self.bias != nullptr) sum += lanes.load(self.bias + column);
@@ -42,11 +42,11 @@ struct StoreTiles {
   }
 };
 
-struct UpdateFromTiles {
+struct UpdateFromStrips {
   const op::Update& update;
   int64_t stride;
 
-  HWY_INLINE void prefetch(const TilePlace& place, PrefetchList& prefetches) const {
+  HWY_INLINE void prefetch(const StripPlace& place, PrefetchList& prefetches) const {
     for (int64_t row = place.rows.begin; row < place.rows.end; ++row) {
       const int64_t position = row * stride + place.columns.begin;
       prefetches.add(update.value.data() + position);
@@ -54,12 +54,12 @@ struct UpdateFromTiles {
     }
   }
 
-  void finish(const TilePlace& place, const float* tile) const {
+  void finish(const StripPlace& place, const float* strip) const {
     std::visit(
         [&, at = place, width = stride](const auto& rule) {
           const Updater updater(update, rule);
           V check = splat(0);
-          for_each_result(at, tile, [&](int64_t row, int64_t column, auto lanes, V gradient) {
+          for_each_result(at, strip, [&](int64_t row, int64_t column, auto lanes, V gradient) {
             updater.apply(row * width + column, lanes, gradient, check);
           });
           updater.report(check);
@@ -74,14 +74,15 @@ MatrixView view_of(const Tensor& matrix, bool swapped) {
 }
 
 // Turns a finished part of the transposed result over into the real one, and applies the epilogue while it is near.
-void store_swapped(const StoreTiles& store, const float* swapped, int64_t stride, Range rows, Range columns) {
-  HWY_ALIGN float tile[kLanes * kPanel];
-  for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
+void store_swapped(const StoreStrips& store, const float* swapped, int64_t stride, Range rows, Range columns) {
+  HWY_ALIGN float strip[kLanes * kWidestPanel];
+  for (int64_t column = columns.begin; column < columns.end; column += kWidestPanel) {
     for (int64_t row = rows.begin; row < rows.end; row += kLanes) {
-      const TilePlace place{
-          {row, std::min(rows.end, row + kLanes)}, {column, std::min(columns.end, column + kPanel)}, true, true};
-      transpose(swapped + column * stride + row, stride, place.columns.size(), place.rows.size(), tile, kPanel, true);
-      store.finish(place, tile);
+      const StripPlace place{
+          {row, std::min(rows.end, row + kLanes)}, {column, std::min(columns.end, column + kWidestPanel)}, true, true};
+      transpose(swapped + column * stride + row, stride, place.columns.size(), place.rows.size(), strip, kWidestPanel,
+                true);
+      store.finish(place, strip);
     }
   }
 }
@@ -96,16 +97,16 @@ void run_matmul(const op::Matmul& op, const ProductSchedule& schedule, int task,
   const Range columns = schedule.columns_of(task);
   const int64_t width = op.b.size(1);
   if (op.update) {
-    multiply(product, rows, columns, scratch, UpdateFromTiles{*op.update, width});
+    multiply(product, rows, columns, scratch, UpdateFromStrips{*op.update, width});
     return;
   }
-  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
+  const StoreStrips store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
   if (!swapped) {
     multiply(product, rows, columns, scratch, store);
     return;
   }
   const int64_t stride = round_up(schedule.columns, kWidestVector);
-  multiply(product, rows, columns, scratch, StoreTiles{swapped_result, stride});
+  multiply(product, rows, columns, scratch, StoreStrips{swapped_result, stride});
   store_swapped(store, swapped_result, stride, /*rows=*/columns, /*columns=*/rows);
 }
 
@@ -115,16 +116,16 @@ void dot_products(const op::Matmul& op, Range panels) {
   const MatrixView a = view_of(op.a, false);
   const MatrixView b = view_of(op.b, false);
   const int64_t width = op.b.size(1);
-  const StoreTiles store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
-  HWY_ALIGN float tile[kTileRows * kPanel] = {};
+  const StoreStrips store{op.out.data(), width, op.bias.data(), op.activation, op.addend.data()};
+  HWY_ALIGN float strip[kMostDottedRows * kWidestPanel] = {};
   for (int64_t first = panels.begin * kWidestPanel; first < std::min(width, panels.end * kWidestPanel);
-       first += kPanel) {
-    const TilePlace place{{0, op.a.size(0)}, {first, std::min(width, first + kPanel)}, true, true};
+       first += kWidestPanel) {
+    const StripPlace place{{0, op.a.size(0)}, {first, std::min(width, first + kWidestPanel)}, true, true};
     // Streams that lie far apart each get a prefetcher of their own.
-    for (int64_t offset = 0; offset < kPanel / kStreams; ++offset) {
+    for (int64_t offset = 0; offset < kWidestPanel / kStreams; ++offset) {
       const float* weights[kStreams];
       for (int64_t i = 0; i < kStreams; ++i)
-        weights[i] = b.at(0, std::min(first + i * (kPanel / kStreams) + offset, width - 1));
+        weights[i] = b.at(0, std::min(first + i * (kWidestPanel / kStreams) + offset, width - 1));
       for (int64_t row = 0; row < place.rows.end; ++row) {
         const float* const inputs = a.at(row, 0);
         V sums[kStreams];
@@ -134,10 +135,10 @@ void dot_products(const op::Matmul& op, Range panels) {
           for (int64_t i = 0; i < kStreams; ++i) sums[i] = hn::MulAdd(input, lanes.load(weights[i] + k), sums[i]);
         });
         for (int64_t i = 0; i < kStreams; ++i)
-          tile[row * kPanel + i * (kPanel / kStreams) + offset] = hn::ReduceSum(Floats(), sums[i]);
+          strip[row * kWidestPanel + i * (kWidestPanel / kStreams) + offset] = hn::ReduceSum(Floats(), sums[i]);
       }
     }
-    store.finish(place, tile);
+    store.finish(place, strip);
   }
 }
 
@@ -154,19 +155,25 @@ HWY_EXPORT(dot_products);
 // Past this depth the product outweighs the update so far that fusing them gains nothing.
 bool accepts(const op::Matmul& op) { return !op.update || op.a.size(1) <= kMaxBlockDepth; }
 
+// The limits are where each way is fastest in bench/kernel_bench.cc.
 Kernel compile(const op::Matmul& op) {
-  // oneDNN is as fast or faster unless it would have to transpose the weights, or they stream from memory past a batch;
-  // see bench/kernel_bench.cc.
-  constexpr int64_t kFewestRows = 4;
-  constexpr int64_t kLargestCachedWeight = int64_t{1} << 22;
   constexpr int64_t kLargestWeightNearby = int64_t{1} << 17;
-  if (!op.update && op.a.size(0) < kFewestRows && op.a.strides()[1] == 1 && op.b.strides()[1] != 1 &&
-      op.b.count() > kLargestWeightNearby)
+  constexpr int64_t kLargestCachedWeight = int64_t{1} << 22;
+  constexpr int64_t kLongBatch = 1024;
+  if (op.update) return compile_tiled(op, /*rounds=*/false);
+  const bool is_narrow = vector_lanes() < kWidestVector;
+  const bool a_transposed = op.a.strides()[1] != 1;
+  const bool b_transposed = op.b.strides()[1] != 1;
+  if (op.a.size(0) <= (is_narrow ? kMostDottedRows : 3)) {
+    if (a_transposed || !b_transposed || op.b.count() <= kLargestWeightNearby) return onednn::compile(op);
     return over_ranges(op, HWY_DYNAMIC_POINTER(dot_products), ceil_div(op.b.size(1), kWidestPanel),
                        kWidestPanel * op.a.count());
-  const bool streams = op.a.strides()[1] == 1 && op.b.count() > kLargestCachedWeight;
-  if (!op.update && ((op.b.strides()[1] == 1 && !streams) || op.a.size(0) < kFewestRows)) return onednn::compile(op);
-  return compile_tiled(op, /*rounds=*/false);
+  }
+  // oneDNN is as fast or faster unless it would have to transpose the weights, or they stream from memory past a batch,
+  // or a long batch repays packing for narrow vectors.
+  const bool streams = !a_transposed && op.b.count() > kLargestCachedWeight;
+  const bool repays = is_narrow && op.a.size(a_transposed ? 1 : 0) >= kLongBatch;
+  return b_transposed || streams || repays ? compile_tiled(op, /*rounds=*/false) : onednn::compile(op);
 }
 
 Kernel compile_tiled(const op::Matmul& op, bool rounds) {

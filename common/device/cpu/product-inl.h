@@ -3,6 +3,9 @@
 // The left factor is read where it lies, a number at a time. The right factor is packed, a *block* of panels at a time,
 // to stay in the L2 cache. Training multiplies a small batch by large weights, so the weights take the left side or
 // the epilogue, where they need no packing, and each tile prefetches them while its arithmetic runs.
+//
+// A *strip* is the tiles that lie side by side in kWidestPanel columns. Prefetches are listed and the epilogue is
+// called once for each, since a tile of narrow vectors is too little work to pay for that.
 #if defined(WEFT_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_CPU_PRODUCT_INL_H
 #undef WEFT_CPU_PRODUCT_INL_H
@@ -56,12 +59,13 @@ inline void transpose(const float* from, int64_t from_stride, int64_t rows, int6
   }
 }
 
+// Places of a strip's width.
 class PrefetchList {
  public:
   HWY_INLINE void add(const float* stretch) {
     if (count_ < kCapacity) stretches_[count_++] = stretch;
   }
-  HWY_INLINE Prefetches all() const { return {stretches_, count_}; }
+  HWY_INLINE Prefetches from(int64_t offset) const { return {{stretches_, count_}, offset}; }
 
  private:
   static constexpr size_t kCapacity = 160;
@@ -69,11 +73,12 @@ class PrefetchList {
   size_t count_ = 0;
 };
 
+constexpr int64_t kDepthAhead = 8;
+
 // Calls body(row, first column, width) for the panels of every `step`th row of a block of a factor that is not
 // transposed. It goes row by row and fetches ahead, since the factor may be a weight that streams from memory.
 template <class Body>
 HWY_INLINE void for_each_stretch_of(const MatrixView& b, Range depth, Range columns, int64_t step, const Body& body) {
-  constexpr int64_t kDepthAhead = 8;
   for (int64_t k = depth.begin; k < depth.end; k += step) {
     for (int64_t column = columns.begin; column < columns.end; column += kPanel) {
       for (int64_t ahead = k + kDepthAhead; ahead < std::min(depth.end, k + kDepthAhead + step); ++ahead)
@@ -125,8 +130,8 @@ inline void pack_pairs(const MatrixView& b, Range depth, Range columns, float* p
 template <bool kPairs>
 struct LeftRows {
   HWY_INLINE Strides strides() const {
-    if (kPairs && a.transposed) return {1, kBandRows, kPanel, kPanel};
-    return {kPairs || a.transposed ? band_stride : a.stride, 1, kPanel, kPanel};
+    if (a.transposed) return {1, kPairs ? kBandRows : kTileRows, kPanel, kWidestPanel};
+    return {kPairs ? band_stride : a.stride, 1, kPanel, kWidestPanel};
   }
 
   HWY_INLINE const float* of(Range tile) const {
@@ -138,10 +143,23 @@ struct LeftRows {
     }
     const int64_t in_band = (tile.begin - rows.begin) % kBandRows;
     const int64_t height = std::min(kBandRows, rows.end - tile.begin);
-    if (in_band == 0 && !kPairs) transpose(start, a.stride, depth.size(), height, band, band_stride, true);
+    if (in_band == 0 && !kPairs) gather_tiles(start, height);
     for (int64_t k = 0; in_band == 0 && kPairs && k < depth.size(); k += 2)
       pair_rows(start + k * a.stride, k + 1 < depth.size() ? a.stride : 0, height, band + k / 2 * kBandRows);
-    return band + in_band * strides().a_row;
+    return band + in_band * (kPairs ? 1 : band_stride);
+  }
+
+  // As [tile][depth][kTileRows].
+  void gather_tiles(const float* from, int64_t height) const {
+    const LeftRows self = *this;
+    const int64_t whole = height / kTileRows * kTileRows;
+    for (int64_t k = 0; k < self.depth.size(); ++k, from += self.a.stride) {
+      for (int64_t i = 0; i <= height; i += 16) __builtin_prefetch(from + kDepthAhead * self.a.stride + i);
+      float* const to = self.band + k * kTileRows;
+      for (int64_t row = 0; row < whole; row += kTileRows)
+        hwy::CopyBytes<kTileRows * sizeof(float)>(from + row, to + row * self.band_stride);
+      for (int64_t row = whole; row < height; ++row) to[whole * self.band_stride + row - whole] = from[row];
+    }
   }
 
   MatrixView a;
@@ -150,15 +168,15 @@ struct LeftRows {
   int64_t band_stride;
 };
 
-// Where a tile lies, and which stretch of the shared dimension it has summed.
-struct TilePlace {
+// Where a strip lies, and which stretch of the shared dimension it has summed.
+struct StripPlace {
   Range rows, columns;
   bool first_depth, last_depth;
 };
 
-// Multiplies `rows` of the left factor by one packed block, handing each tile to the epilogue, which has:
+// Multiplies `rows` of the left factor by one packed block, handing each strip to the epilogue, which has:
 //   prefetch(place, list)   names what finish will touch
-//   finish(place, tile)     consumes the tile, whose rows are kPanel apart
+//   finish(place, strip)    consumes the strip, whose rows are kWidestPanel apart
 template <bool kPairs, class Epilogue>
 void multiply_block(const Product& product, Range rows, Range columns, Range depth, const float* packed, float* band,
                     const Epilogue& epilogue) {
@@ -166,28 +184,30 @@ void multiply_block(const Product& product, Range rows, Range columns, Range dep
   const LeftRows<kPairs> left_rows{left, rows, depth, band, product.blocking.band_stride()};
   const Strides strides = left_rows.strides();
   const int64_t steps = ceil_div(depth.size(), kPairs ? 2 : 1);
-  const int64_t panels = ceil_div(columns.size(), kPanel);
-  // Each panel prefetches this much of each of the next rows.
-  const int64_t instalment = left.transposed ? 0 : ceil_div(ceil_div(depth.size(), kPanel), panels) * kPanel;
-  HWY_ALIGN float tile[kTileRows * kPanel];
+  const int64_t strips = ceil_div(columns.size(), kWidestPanel);
+  // Each strip prefetches this much of each of the next rows.
+  const int64_t instalment = left.transposed ? 0 : round_up(ceil_div(depth.size(), strips), kWidestPanel);
+  HWY_ALIGN float sums[kTileRows * kWidestPanel];
 
   for (int64_t row = rows.begin; row < rows.end; row += kTileRows) {
     const Range tile_rows{row, std::min(rows.end, row + kTileRows)};
     const float* a = left_rows.of(tile_rows);
-    for (int64_t panel = 0; panel < panels; ++panel) {
-      const int64_t column = columns.begin + panel * kPanel;
-      const TilePlace place{
-          tile_rows, {column, std::min(columns.end, column + kPanel)}, depth.begin == 0, depth.end == product.depth};
+    for (int64_t strip = 0; strip < strips; ++strip) {
+      const int64_t column = columns.begin + strip * kWidestPanel;
+      const int64_t width = std::min(kWidestPanel, columns.end - column);
+      const StripPlace place{tile_rows, {column, column + width}, depth.begin == 0, depth.end == product.depth};
       PrefetchList prefetches;
       epilogue.prefetch(place, prefetches);
-      for (int64_t k = panel * instalment; k < std::min(depth.size(), (panel + 1) * instalment); k += kPanel) {
+      for (int64_t k = strip * instalment; k < std::min(depth.size(), (strip + 1) * instalment); k += kWidestPanel) {
         for (int64_t next = kTileRows; next < std::min(2 * kTileRows, rows.end - row); ++next) {
           prefetches.add(left.at(row + next, depth.begin + k));
         }
       }
-      tile_kernel<kPairs>(tile_rows.size(), place.columns.size())(a, packed + panel * kPanel * steps, tile, steps,
-                                                                  strides, prefetches.all());
-      epilogue.finish(place, tile);
+      for (int64_t at = 0; at < width; at += kPanel) {
+        tile_kernel<kPairs>(tile_rows.size(), std::min(kPanel, width - at))(
+            a, packed + (strip * kWidestPanel + at) * steps, sums + at, steps, strides, prefetches.from(at));
+      }
+      epilogue.finish(place, sums);
     }
   }
 }
@@ -214,15 +234,15 @@ void multiply(const Product& product, Range rows, Range columns, float* scratch,
   }
 }
 
-// Calls body(row, column, lanes, value) for each vector of a tile.
+// Calls body(row, column, lanes, value) for each vector of a strip.
 template <class Body>
-HWY_INLINE void for_each_result(const TilePlace& place, const float* tile, const Body& body) {
-  for (int64_t row = place.rows.begin; row < place.rows.end; ++row, tile += kPanel) {
+HWY_INLINE void for_each_result(const StripPlace& place, const float* strip, const Body& body) {
+  for (int64_t row = place.rows.begin; row < place.rows.end; ++row, strip += kWidestPanel) {
     const auto visit = [&](int64_t i, auto lanes) {
-      body(row, place.columns.begin + i, lanes, hn::Load(Floats(), tile + i));
+      body(row, place.columns.begin + i, lanes, hn::Load(Floats(), strip + i));
     };
-    if (place.columns.size() == kPanel) {
-      for_each_vector({0, kPanel}, visit);
+    if (place.columns.size() == kWidestPanel) {
+      for_each_vector({0, kWidestPanel}, visit);
     } else {
       for_each_vector({0, place.columns.size()}, visit);
     }

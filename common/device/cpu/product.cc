@@ -1,5 +1,6 @@
 #include "common/device/cpu/product.h"
 
+#include <hwy/per_target.h>
 #include <hwy/targets.h>
 #include <unistd.h>
 
@@ -12,8 +13,9 @@ namespace {
 
 Blocking choose_blocking(const ProductShape& shape, int64_t columns) {
   const int64_t depth = shape.depth;
-  // The rest of the L2 cache is for what streams past the block.
-  const int64_t budget = level2_cache_bytes() / 4 / (shape.rounds ? 2 : 4);
+  // The rest of the L2 cache is for what streams past the block. A smaller one reads the left factor too often.
+  constexpr int64_t kLeastBlockBytes = int64_t{256} << 10;
+  const int64_t budget = std::max(level2_cache_bytes() / 4, kLeastBlockBytes) / (shape.rounds ? 2 : 4);
   columns = round_up(columns, kWidestPanel);
   // Shallower blocks would revisit the result too often.
   const int64_t deepest = shape.single_pass ? depth : std::clamp<int64_t>(budget / columns, 256, kMaxBlockDepth);
@@ -24,9 +26,9 @@ Blocking choose_blocking(const ProductShape& shape, int64_t columns) {
 
 // The slowest thread's time, in rough cycles.
 double cost(const ProductShape& shape, const ProductSchedule& schedule) {
-  constexpr double kProductsPerCycle = 32;
-  constexpr double kCopy = 0.12;
-  constexpr double kTranspose = 0.3;
+  const auto lanes = static_cast<double>(vector_lanes());
+  const double copy = 0.12 * kWidestVector / lanes;
+  const double transpose = 0.3 * kWidestVector / lanes;
   const auto rows = static_cast<double>(schedule.rows_of(schedule.tasks() - 1).size());
   const int64_t width = round_up(ceil_div(schedule.columns, schedule.column_parts), kWidestVector);
   const auto columns = static_cast<double>(width);
@@ -34,18 +36,19 @@ double cost(const ProductShape& shape, const ProductSchedule& schedule) {
   const bool a_transposed = schedule.swapped ? !shape.b_transposed : shape.a_transposed;
   const bool b_transposed = schedule.swapped ? !shape.a_transposed : shape.b_transposed;
   // A tile one vector wide waits for its loads.
-  const double arithmetic =
-      rows * std::max(columns, 1.5 * kWidestVector) * depth / kProductsPerCycle / (shape.rounds ? 2 : 1);
+  const double arithmetic = rows * std::max(columns, 1.5 * lanes) * depth / (2 * lanes) / (shape.rounds ? 2 : 1);
   const auto a_passes = static_cast<double>(ceil_div(width, schedule.blocking.columns));
   // Threads that take the same rows of a weight in every product keep them in their own caches.
   const double sharing = schedule.column_parts > 1 && (schedule.swapped || shape.single_pass) ? 1.1 : 1;
-  return arithmetic * sharing + (a_transposed ? rows * depth * a_passes * kTranspose : 0) +
-         columns * depth * (b_transposed ? kTranspose : kCopy) + (schedule.swapped ? rows * columns * kTranspose : 0);
+  return arithmetic * sharing + (a_transposed ? rows * depth * a_passes * transpose : 0) +
+         columns * depth * (b_transposed ? transpose : copy) + (schedule.swapped ? rows * columns * transpose : 0);
 }
 
 }  // namespace
 
 int64_t level2_cache_bytes() { return std::max<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), int64_t{512} << 10); }
+
+int64_t vector_lanes() { return static_cast<int64_t>(hwy::VectorBytes() / sizeof(float)); }
 
 bool multiplies_pairs() { return (hwy::SupportedTargets() & HWY_AVX3_ZEN4) != 0; }
 

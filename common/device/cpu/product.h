@@ -9,12 +9,16 @@ constexpr int64_t kTileRows = 6;
 // Every target's vector and panel divide these.
 constexpr int64_t kWidestVector = 16;
 constexpr int64_t kWidestPanel = 64;
-// A transposed left factor is turned over this many rows at a time: whole tiles and whole vectors.
+// A transposed left factor is gathered this many rows at a time: whole tiles and whole vectors.
 constexpr int64_t kBandRows = 48;
 constexpr int64_t kMaxBlockDepth = 1024;
+// Of a left factor that is multiplied by dot products and not in tiles.
+constexpr int64_t kMostDottedRows = 8;
 
 // Of one core.
 int64_t level2_cache_bytes();
+// Of the target in use.
+int64_t vector_lanes();
 // Whether the vector width in use has instructions for products of bfloat16.
 bool multiplies_pairs();
 

@@ -52,6 +52,12 @@ HWY_INLINE void store_runs(const V* values, int64_t units, int64_t i, auto lanes
   for (int run = 0; run < kCount && to != nullptr; ++run) lanes.store(values[run], to + run * units + i);
 }
 
+// Samples' steps lie too far apart for the processor to foresee, so each fetches the next sample's.
+template <int kCount>
+HWY_INLINE void prefetch_runs(const float* from, int64_t units, int64_t i) {
+  for (int run = 0; run < kCount && from != nullptr; ++run) __builtin_prefetch(from + run * units + i);
+}
+
 // One step of one sample, or null for "none".
 HWY_INLINE float* step_of(const Tensor& sequences, int64_t sample, int64_t step) {
   return sequences ? sequences.data() + sample * sequences.strides()[0] + step * sequences.strides()[1] : nullptr;
@@ -92,7 +98,12 @@ void recur_with(const op::Recur& op, const PackedFactor& packed, Range samples, 
       }
       const float* const projected = step_of(op.projected, sample, step);
       float* const kept = step_of(op.saved, sample, step);
+      const int64_t next = std::min(sample + 1, samples.end - 1);
+      const float* const next_projected = step_of(op.projected, next, step);
+      const float* const next_kept = step_of(op.saved, next, step);
       for_each_vector({0, units}, [&](int64_t i, auto lanes) {
+        prefetch_runs<kGates>(next_projected, units, i);
+        prefetch_runs<kGates + 1>(next_kept, units, i);
         V x[kGates];
         V h[kGates];
         V saved[kGates + 1];
@@ -147,7 +158,14 @@ void recur_gradient_with(const op::RecurGradient& op, const PackedFactor& packed
       const float* const arriving = step_of(op.gradient, sample, step);
       const float* const kept = step_of(op.saved, sample, step);
       const float* const previous = step_of(op.previous, sample, step);
+      const int64_t next = std::min(sample + 1, samples.end - 1);
+      const float* const next_arriving = step_of(op.gradient, next, step);
+      const float* const next_kept = step_of(op.saved, next, step);
+      const float* const next_projected = step_of(op.projected_gradient, next, step);
       for_each_vector({0, units}, [&](int64_t i, auto lanes) {
+        prefetch_runs<1>(next_arriving, units, i);
+        prefetch_runs<kGates + 1>(next_kept, units, i);
+        prefetch_runs<kGates>(next_projected, units, i);
         V x[kGates];
         V saved[kGates + 1];
         load_runs<kGates + 1>(kept, units, i, lanes, saved);

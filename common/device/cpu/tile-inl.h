@@ -61,8 +61,11 @@ HWY_INLINE V multiply_add(V left, V right, V sum) {
   return hn::RearrangeToOddPlusEven(sum, odd);
 }
 
-// Stretches of one panel's width.
-using Prefetches = std::span<const float* const>;
+// One panel's width from `offset` on, at each of the places.
+struct Prefetches {
+  std::span<const float* const> places;
+  int64_t offset = 0;
+};
 
 HWY_INLINE void prefetch_stretch(const float* stretch) {
   for (int64_t i = 0; i < kPanel; i += 16) __builtin_prefetch(stretch + i, 0, 3);
@@ -70,7 +73,7 @@ HWY_INLINE void prefetch_stretch(const float* stretch) {
 
 template <bool kPairs, int kRows, int kVectors>
 HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, int64_t depth, const Strides& strides,
-                                      Prefetches prefetches) {
+                                      const Prefetches& prefetches) {
   const Strides by = strides;
   V sums[kRows][kVectors];
 #pragma GCC unroll 24
@@ -88,14 +91,15 @@ HWY_NOINLINE void multiply_sized_tile(const float* a, const float* b, float* c, 
     a += by.a_depth;
     b += by.b_row;
   };
-  auto next = prefetches.begin();
+  const auto [places, offset] = prefetches;
+  auto next = places.begin();
   // Spread out: a burst of prefetches would fill the miss queue and stall the arithmetic.
-  for (; depth >= 4 && next != prefetches.end(); depth -= 4) {
-    prefetch_stretch(*next++);
+  for (; depth >= 4 && next != places.end(); depth -= 4) {
+    prefetch_stretch(*next++ + offset);
 #pragma GCC unroll 1  // unrolled, it spills its sums
     for (int i = 0; i < 4; ++i) step();
   }
-  for (; next != prefetches.end(); ++next) prefetch_stretch(*next);
+  for (; next != places.end(); ++next) prefetch_stretch(*next + offset);
   for (; depth > 0; --depth) step();
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
