@@ -49,7 +49,7 @@ for tool in sh cat find gzip head id ls mkdir tar; do cp "$(PATH=/usr/bin:/bin t
 libc=$(dirname "$(ldd "$work/base/bin/sh" | grep -o '/[^ ]*libc\.so\.6')")
 {
   ldd "$work"/base/bin/* | grep -o '\s/[^ ]*' | tr -d ' \t'
-  ls "$libc"/lib{m.so.6,dl.so.2,pthread.so.0,rt.so.1}
+  ls "$libc"/lib{m.so.6,dl.so.2,pthread.so.0,resolv.so.2,rt.so.1}
 } | sort -u | xargs cp --parents --dereference --target-directory "$work/base"
 tar -C "$work/base" -c . | docker import - debian:bookworm-slim >/dev/null
 
@@ -57,6 +57,12 @@ tar -C "$work/base" -c . | docker import - debian:bookworm-slim >/dev/null
 mkdir "$work/unpacked"
 tar -xf "$build"/weft-*-linux-x86_64.tar.gz -C "$work/unpacked" --strip-components 1
 weft=$work/unpacked/bin/weft
+# The manual promises glibc 2.34. A name that is no number sorts after every version.
+newest=$(readelf --version-info "$weft" "$work"/unpacked/lib/weft/* | grep -o 'Name: GLIBC_[^ ]*' | sort -V | tail -n 1)
+if [[ $(printf '%s\n' "$newest" 'Name: GLIBC_2.34' | sort -V | tail -n 1) != 'Name: GLIBC_2.34' ]]; then
+  echo "the package needs ${newest#Name: }" >&2
+  exit 1
+fi
 cp -r tests/reference "$WEFT_DATA"
 chmod -R a+rX "$WEFT_DATA"
 exec 2>"$work/errors"
