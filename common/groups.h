@@ -29,6 +29,11 @@ inline int turn_count(const proto::Cluster& cluster) {
   return is_synchronous(cluster) ? 1 : cluster.strategy().groups();
 }
 
+// How many updates a gradient misses on average, because other groups make them while it is computed.
+inline int missed_updates(const proto::Cluster& cluster) {
+  return cluster.has_asynchronous() ? turn_count(cluster) - 1 : 0;
+}
+
 // The turn in which a worker takes its steps, or -1 if it is left out.
 inline int turn_of(const proto::Cluster& cluster, int worker) {
   const auto& workers = cluster.strategy().workers();

@@ -11,6 +11,10 @@
 namespace weft {
 namespace {
 
+// In multiples of the updates that a gradient misses. One only makes up for the velocity that is known. More also damps
+// the swings that the unknown gradients cause, and on a quadratic loss three is about the most stable.
+constexpr int kLookAhead = 3;
+
 std::vector<int> users_in_turn(const plan::Plan& plan, const Shard& shard, int chunk, int turn) {
   std::vector<int> users = shard.other_users(plan.chunks(chunk).bucket());
   std::erase_if(users, [&](int user) { return turn_of(plan.cluster(), user) != turn; });
@@ -160,7 +164,7 @@ Answers answer_scripts(const plan::Plan& plan, const Shard& shard, int turn, Are
     narrow_transfers(script, plan);
     return script;
   };
-  return {write(turn_count(plan.cluster()) - 1), write(0)};
+  return {write(kLookAhead * missed_updates(plan.cluster())), write(0)};
 }
 
 }  // namespace weft

@@ -208,14 +208,24 @@ TEST_F(Topologies, AsynchronousGroupsApplyEveryUpdateOnce) {
   const std::string gentle = "steps: 13 updater { learning_rate: 0.0003 clip_norm: 1 }";
   const Trained reference = train({gentle});
   ASSERT_GT(error_between(reference, train({gentle, "steps: 12"})), 0.1);
-  for (const char* cluster :
-       {"workers: 3 servers: 1 asynchronous { staleness: 0 }", "workers: 4 servers: 2 groups: 2 asynchronous {}",
-        "workers: 5 servers: 3 wire: BF16 asynchronous { staleness: 9 }"}) {
-    const Trained run =
-        train_on_processes(job, {gentle, fmt::format("checkpoint {{ every_steps: 4 }} cluster {{ {} }}", cluster)});
+  for (const auto& [groups, cluster] : {std::pair{3, "workers: 3 servers: 1 asynchronous { staleness: 0 }"},
+                                        {2, "workers: 4 servers: 2 groups: 2 asynchronous {}"},
+                                        {5, "workers: 5 servers: 3 wire: BF16 asynchronous { staleness: 9 }"}}) {
+    // The servers divide the rate by the number of other groups.
+    const std::string rate = fmt::format("updater {{ learning_rate: {} }}", 0.0003 * (groups - 1));
+    const Trained run = train_on_processes(
+        job, {gentle, rate, fmt::format("checkpoint {{ every_steps: 4 }} cluster {{ {} }}", cluster)});
     EXPECT_LT(error_between(reference, run), kKinkedTolerance) << cluster;
     ASSERT_EQ(run.metrics.size(), 14);
     EXPECT_NEAR(run.metrics.back().at("loss"), reference.metrics.back().at("loss"), 2e-3);
+  }
+}
+
+TEST_F(Topologies, AsynchronousGroupsLearnAtARateThatSuitsOneWorker) {
+  const std::string brisk = "steps: 960 updater { learning_rate: 0.03 sgd { momentum: 0.9 } }";
+  for (const int groups : {2, 4, 8}) {
+    const Trained run = train({brisk, fmt::format("cluster {{ workers: {} servers: 1 asynchronous {{}} }}", groups)});
+    for (size_t step = 900; step < 960; ++step) ASSERT_LT(run.metrics.at(step).at("loss"), 0.1) << groups;
   }
 }
 

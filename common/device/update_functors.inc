@@ -6,6 +6,7 @@ WEFT_FUNCTOR V direction(const rule::Sgd& /*sgd*/, const UpdateScalars& /*step*/
 }
 
 WEFT_FUNCTOR V direction(const rule::Momentum& sgd, const UpdateScalars& /*step*/, V gradient, V* state) {
+  gradient = gradient * splat(sgd.gradient_weight);
   state[0] = splat(sgd.momentum) * state[0] + gradient;
   return sgd.nesterov ? gradient + splat(sgd.momentum) * state[0] : state[0];
 }

@@ -15,6 +15,7 @@ struct Momentum {
   static constexpr int kSlots = 1;
   float momentum;
   bool nesterov;
+  float gradient_weight = 1;
 };
 
 // A `rate` is 1 minus a decay, subtracted in double precision.

@@ -1,7 +1,5 @@
 #include "common/params/shard.h"
 
-#include <cmath>
-
 #include "common/error.h"
 #include "common/params/initial_values.h"
 #include "common/params/narrowing.h"
@@ -73,11 +71,13 @@ void Shard::write_look_ahead(Script& script, int chunk, int updates, const Tenso
   const Holding& holding = by_chunk_.at(chunk);
   script.emplace_back(op::Sum{out, {holding.value}});
   const plan::Treatment& treatment = plan_.buckets(plan_.chunks(chunk).bucket()).treatment();
-  const double momentum = plan_.updater().sgd().momentum();
-  if (updates == 0 || momentum == 0 || !takes_gradients(treatment)) return;
-  const double velocities = momentum * (1 - std::pow(momentum, updates)) / (1 - momentum);
-  script.emplace_back(op::Update{
-      out, {}, {holding.state[0]}, scalars_, rule::Sgd{}, {static_cast<float>(velocities * treatment.lr_mult())}});
+  const UpdateRule rule = update_rule(plan_.updater(), treatment, plan_.cluster());
+  const auto* sgd = std::get_if<rule::Momentum>(&rule);
+  if (updates == 0 || sgd == nullptr) return;
+  double velocities = 0;
+  for (int update = 0; update < updates; ++update) velocities = (velocities + 1) * sgd->momentum;
+  const double rate = velocities * update_settings(plan_.updater(), treatment, plan_.cluster()).rate_multiplier;
+  script.emplace_back(op::Update{out, {}, {holding.state[0]}, scalars_, rule::Sgd{}, {static_cast<float>(rate)}});
 }
 
 void Shard::write_row_reply(Script& script, int bucket, bool for_next_step) const {

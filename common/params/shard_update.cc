@@ -43,8 +43,8 @@ ShardUpdate::Pending ShardUpdate::begin(int bucket, const Shard::Holding& holdin
                      holding.state,
                      {},
                      shard_.scalars_,
-                     update_rule(plan_.updater(), treatment, plan_.cluster().local_steps()),
-                     update_settings(plan_.updater(), treatment, plan_.cluster().local_steps())}};
+                     update_rule(plan_.updater(), treatment, plan_.cluster()),
+                     update_settings(plan_.updater(), treatment, plan_.cluster())}};
 }
 
 void ShardUpdate::add_chunk(int chunk, const Tensor& own) {

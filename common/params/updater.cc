@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "common/groups.h"
 #include "common/job/field_error.h"
 #include "common/params/schedule.h"
 
@@ -30,6 +31,13 @@ class RuleFields {
   const google::protobuf::Message& rule_;
 };
 
+// The velocity fades as much in one step of every asynchronous group as it otherwise does in one update, which keeps
+// staleness short beside its memory. Its size stays the same, so a checkpoint suits any number of groups.
+rule::Momentum momentum_rule(const proto::Sgd& sgd, int missed) {
+  const double momentum = std::pow(sgd.momentum(), 1.0 / (missed + 1));
+  return {static_cast<float>(momentum), sgd.nesterov(), static_cast<float>((1 - momentum) / (1 - sgd.momentum()))};
+}
+
 }  // namespace
 
 void check_updater(const Updater& updater) {
@@ -50,7 +58,8 @@ void check_updater(const Updater& updater) {
   }
 }
 
-UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment, const proto::LocalSteps& outer) {
+UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment, const proto::Cluster& cluster) {
+  const proto::LocalSteps& outer = cluster.local_steps();
   if (treatment.reconciled()) {
     if (treatment.kind() != plan::Treatment::LEARNED || outer.outer_momentum() == 0) return rule::Sgd{};
     return rule::Momentum{static_cast<float>(outer.outer_momentum()), /*nesterov=*/true};
@@ -75,12 +84,13 @@ UpdateRule update_rule(const Updater& updater, const plan::Treatment& treatment,
     }
     default:
       if (rule["momentum"] == 0) return rule::Sgd{};
-      return rule::Momentum{rule["momentum"], updater.sgd().nesterov()};
+      return momentum_rule(updater.sgd(), missed_updates(cluster));
   }
 }
 
 UpdateSettings update_settings(const Updater& updater, const plan::Treatment& treatment,
-                               const proto::LocalSteps& outer) {
+                               const proto::Cluster& cluster) {
+  const proto::LocalSteps& outer = cluster.local_steps();
   if (treatment.reconciled()) {
     return {.rate_multiplier =
                 treatment.kind() == plan::Treatment::LEARNED ? static_cast<float>(outer.outer_learning_rate()) : 1};
@@ -88,6 +98,9 @@ UpdateSettings update_settings(const Updater& updater, const plan::Treatment& tr
   UpdateSettings settings{.rate_multiplier = static_cast<float>(treatment.lr_mult()),
                           .clip_norm = static_cast<float>(updater.clip_norm()),
                           .clip_value = static_cast<float>(updater.clip_value())};
+  // The highest rate at which SGD is stable falls in proportion to staleness. The adaptive rules bound their own steps.
+  if (updater.has_sgd() && treatment.kind() == plan::Treatment::LEARNED)
+    settings.rate_multiplier /= static_cast<float>(std::max(missed_updates(cluster), 1));
   (updater.has_adamw() ? settings.decoupled_decay : settings.decay) =
       static_cast<float>(RuleFields(updater).exact("weight_decay") * treatment.decay_mult());
   return settings;
@@ -98,7 +111,7 @@ int state_slots(const UpdateRule& rule) {
 }
 
 int state_slots(const plan::Plan& plan, const plan::Treatment& treatment) {
-  return state_slots(update_rule(plan.updater(), treatment, plan.cluster().local_steps()));
+  return state_slots(update_rule(plan.updater(), treatment, plan.cluster()));
 }
 
 bool ignores_zero_gradients(const Updater& updater, const plan::Treatment& treatment) {

@@ -11,9 +11,9 @@ namespace weft {
 void check_updater(const proto::Updater& updater);
 
 UpdateRule update_rule(const proto::Updater& updater, const plan::Treatment& treatment = {},
-                       const proto::LocalSteps& outer = {});
+                       const proto::Cluster& cluster = {});
 UpdateSettings update_settings(const proto::Updater& updater, const plan::Treatment& treatment = {},
-                               const proto::LocalSteps& outer = {});
+                               const proto::Cluster& cluster = {});
 int state_slots(const UpdateRule& rule);
 int state_slots(const plan::Plan& plan, const plan::Treatment& treatment);
 
