@@ -4,11 +4,11 @@ channels:
   - conda-forge
 dependencies:
   # Build
-  - gxx_linux-64=14
+  - gxx_linux-64=16
   - cmake=4.4
   - ninja
   - ccache
-  - mold
+  - lld=22
   # Lint
   - clang=22
   - clang-tools=22

@@ -18,9 +18,12 @@ if(WEFT_CUDA AND CMAKE_CUDA_COMPILER)
 endif()
 
 if(WEFT_HAS_CUDA)
-  set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER})
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
   # The second also leaves PTX, for newer cards.
   set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "The GPUs to build for")
   enable_language(CUDA)
+  # nvcc has an older GCC of its own, whose libraries must not be linked.
+  set(CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES "")
+  set(CMAKE_CUDA_IMPLICIT_LINK_LIBRARIES "")
+  set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 endif()

@@ -18,8 +18,10 @@ target_link_libraries(weft_cuda PRIVATE weft_cuda_host ${NCCL_LIBRARY} CUDA::cud
 # nvcc finds code unreachable after an `if constexpr` that returns (111, 128), and does not know GCC's pragmas (1675).
 target_compile_options(weft_cuda PRIVATE --extended-lambda --expt-relaxed-constexpr --diag-suppress=111,128,1675)
 set_target_properties(weft_cuda PROPERTIES
+  # The newest that nvcc 13.0 knows, so the headers that kernels include keep to it.
   CUDA_STANDARD 20
   CUDA_VISIBILITY_PRESET hidden
+  LINKER_LANGUAGE CXX
   # clang-tidy reads the kernels as the simulated module compiles them.
   EXPORT_COMPILE_COMMANDS OFF
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
