@@ -25,11 +25,13 @@ TESTS = ROOT / "build/bin/weft_test"
 LARGE = ["alexnet", "overfeat", "vgg_a", "resnet50", "gpt2"]
 # Enough to get past the first steps, which load kernels and capture graphs.
 STEPS = {name: 300 for name in WORKLOADS} | {name: 20 for name in LARGE}
+# The tests whose kernels' threads share memory.
+SHARING = "Card.MatchesTheCpuOnWideRows*:Card.MatchesTheCpuOnRecurrences*:Card.MatchesTheCpuInThe*:Card.Attends*"
 # Each tool, and the tests that are few enough for it.
 SANITIZERS = {
-    "memcheck": "Card.Matches*:Card.Rounds*:*/Layers.MatchPyTorchAtEvery*",
-    "racecheck": "Card.MatchesTheCpuOnWideRows*:Kernels.Softmax*",
-    "synccheck": "Card.MatchesTheCpuOnWideRows*:Kernels.Softmax*",
+    "memcheck": "Card.Matches*:Card.Rounds*:Card.Attends*:*/Layers.MatchPyTorchAtEvery*",
+    "racecheck": SHARING,
+    "synccheck": SHARING,
 }
 
 

@@ -2,6 +2,7 @@
 #include <gmock/gmock.h>
 
 #include <future>
+#include <ranges>
 
 #include "common/device/cuda_backend.h"
 #include "common/error.h"
@@ -82,6 +83,84 @@ TEST_F(Card, MatchesTheCpuOnWideRowsAndOnMoreHeadsThanItScoresAtOnce) {
                             "layer { attention { heads: 8 use_bias: false } } layer { mse_loss {} }"),
                      "", "batch_size: 8500 steps: 1"),
             kSmoothTolerance);
+}
+
+TEST_F(Card, MatchesTheCpuInTheFormsThatOnlyACardHas) {
+  // Sums that gate and add as they read, a pool with an epilogue, products for convolutions, and padded scores.
+  const std::string job = job_of("shape: [3, 14, 14] classes: 67", R"(
+      layer { conv { channels: 8 kernel: 3 pad: 1 } } layer { tanh {} } layer { name: "pool" max_pool { kernel: 2 } }
+      layer { conv { channels: 16 kernel: 3 pad: 1 use_bias: false } } layer { batch_norm {} } layer { tanh {} }
+      layer { conv { channels: 8 kernel: 1 use_bias: false } } layer { name: "norm" batch_norm {} }
+      layer { add {} input: ["norm", "pool"] } layer { name: "block" tanh {} }
+      layer { conv { channels: 8 kernel: 3 pad: 1 groups: 2 use_bias: false } } layer { name: "norm2" batch_norm {} }
+      layer { add {} input: ["norm2", "block"] } layer { tanh {} }
+      layer { conv { channels: 12 kernel: 1 stride: 2 } } layer { flatten {} }
+      layer { dense { units: 67 } } layer { softmax_loss {} })");
+  EXPECT_LT(error_on({"cuda:0"}, job, "", "batch_size: 50 steps: 4"), kSmoothTolerance);
+}
+
+TEST_F(Card, MatchesTheCpuOnBatchesThatAreSentAhead) {
+  const std::string job = job_of("shape: 9000 classes: 3 samples: 150", R"(layer { dense { units: 3 } }
+      layer { softmax_loss {} })");
+  EXPECT_LT(error_on({"cuda:0"}, job, "", "batch_size: 40 steps: 9 updater { learning_rate: 0.001 }"),
+            kSmoothTolerance);
+}
+
+TEST_F(Card, MatchesTheCpuOnRecurrencesOfEverySize) {
+  // By warps, by blocks, and by the library.
+  for (const auto& [units, batch] : {std::pair(20, 11), {172, 9}, {301, 130}}) {
+    for (const char* cell : {"lstm", "gru"}) {
+      const std::string job = job_of(
+          "shape: [3, 2] label_shape: 3 classes: 2",
+          fmt::format("layer {{ {} {{ units: {} }} }} layer {{ dense {{ units: 2 }} }} layer {{ softmax_loss {{}} }}",
+                      cell, units));
+      EXPECT_LT(error_on({"cuda:0"}, job, "", fmt::format("batch_size: {} steps: 1", batch)), kSmoothTolerance)
+          << cell << units;
+    }
+  }
+}
+
+TEST_F(Card, AttendsInBf16AsTheCpuDoesInFp32) {
+  struct Case {
+    int64_t steps, head_size, group;
+    bool causal, masked;
+  };
+  for (const Case& of : std::vector<Case>{{1, 8, 1, true, false},
+                                          {64, 64, 1, true, false},
+                                          {131, 64, 2, true, true},
+                                          {70, 24, 3, false, true},
+                                          {97, 128, 1, true, false},
+                                          {45, 80, 2, false, false},
+                                          {33, 12, 2, true, true}}) {
+    const auto results = [&](std::unique_ptr<Device> device) {
+      Workbench bench(std::move(device));
+      const auto heads = [&](int64_t count) { return bench.tensor({2, of.steps, count * of.head_size}); };
+      const op::Heads in{heads(2 * of.group), heads(2), heads(2), of.masked ? bench.tensor({2, of.steps}) : Tensor(),
+                         of.head_size,        of.causal};
+      const op::Attend forward{heads(2 * of.group), bench.tensor({2, 2 * of.group, of.steps}), in};
+      const op::AttendGradient backward{heads(2 * of.group), heads(2),         heads(2), heads(2 * of.group),
+                                        forward.out,         forward.log_sums, in};
+      const Program program = bench.compile({forward, backward});
+      bench.start();
+      std::mt19937 random(of.steps);
+      for (const Tensor& tensor : {in.query, in.key, in.value, backward.gradient})
+        bench.write(tensor, random_values(random, tensor.count()));
+      // The first query of a causal sample then sees nothing.
+      std::vector<float> mask(2 * of.steps);
+      for (size_t step = 0; step < mask.size(); ++step) mask[step] = step % 5 == 0 ? 0 : 1;
+      if (of.masked) bench.write(in.mask, mask);
+      for (int step = 0; step < 3; ++step) program.run(step);
+      std::vector<std::vector<float>> all{bench.read(forward.out), bench.read(backward.value_gradient)};
+      // With a single key they are zero.
+      if (of.steps > 1) all.insert(all.end(), {bench.read(backward.query_gradient), bench.read(backward.key_gradient)});
+      return all;
+    };
+    for (const auto& [rounded, exact] :
+         std::views::zip(results(make_test_device({1, true})), results(make_cpu_device({1})))) {
+      // bfloat16's last place.
+      EXPECT_LT(relative_error(rounded, {exact.begin(), exact.end()}), 1.0 / 128) << of.steps << " steps";
+    }
+  }
 }
 
 TEST_F(Card, RoundsAsTheCpuDoesInBf16) {

@@ -208,6 +208,7 @@ TEST_F(Kernels, Bfloat16RoundsTheFactorsAndNothingElse) {
       check_convolution({between(1, 5), between(1, 20), between(5, 9), between(5, 9)}, between(1, 35), window);
     }
     check_convolution({8, 16, 20, 20}, 32, {{3, 3}, {1, 1}, {1, 1}});
+    check_convolution({3, 16, 7, 7}, 24, {{1, 1}, {1, 1}, {0, 0}});
   };
   // The processor's own instructions for it belong to no width.
   check();

@@ -22,6 +22,12 @@ struct Kernel {
   size_t scratch_bytes = 0;
 };
 
+// A kernel with its scratch memory, and all that it touches, that too.
+struct Launch {
+  std::function<void()> run;
+  std::vector<Tensor> reads, writes;
+};
+
 // By problem: which of a library's ways to solve it is taken.
 using Algorithms = std::map<std::string, int>;
 
@@ -33,6 +39,8 @@ class Dock {
   virtual const Memory& memory() const = 0;
   // Joins the device's queue.
   virtual void upload(const Tensor& to) = 0;
+  // Begins the next upload's journey now, beside all that is queued. The memory must be left alone from now on.
+  virtual void send_ahead() {}
   // Follows what is queued, but may run beside what is queued later, which must leave the tensor alone until wait().
   virtual void download(const Tensor& from) = 0;
   // For the last of either.
@@ -85,6 +93,8 @@ class Device {
   virtual Memory allocate_staging(size_t bytes) = 0;
   // If so, the host may use device addresses, and kernels host addresses, so messages need no staging.
   virtual bool shares_host_memory() const = 0;
+  // A card runs a bundle's kernels side by side where it can, and takes the forms of operations that are only for it.
+  virtual bool is_card() const { return false; }
 
   virtual void upload(const Tensor& to, const void* from) = 0;
   virtual void download(void* to, const Tensor& from) = 0;
@@ -94,8 +104,12 @@ class Device {
   // device runs those that layers write.
   virtual bool accepts(const Operation& fused) const = 0;
   virtual Kernel compile(const Operation& operation) = 0;
-  // Something that does what `launches` does, perhaps faster. That must only launch kernels, and always the same.
-  virtual std::function<void()> bundle(std::function<void()> launches) { return launches; }
+  // Something that has the result of these launches in their order, and may be faster.
+  virtual std::function<void()> bundle(std::vector<Launch> launches) {
+    return [all = std::move(launches)] {
+      for (const Launch& launch : all) launch.run();
+    };
+  }
 
   // Only for a device with memory of its own.
   virtual std::unique_ptr<Dock> open_dock(size_t /*bytes*/) { throw std::logic_error("this device has no docks"); }

@@ -14,6 +14,12 @@ Operands with(op::ChannelScaling& o, Operands operands) {
   return operands;
 }
 
+Operands with(op::Prelude& o, Operands operands) {
+  operands.reads.insert(operands.reads.end(), {&o.addend, &o.y});
+  operands.writes.insert(operands.writes.end(), {&o.exact, &o.rounded});
+  return operands;
+}
+
 Operands with(op::Heads& o, Operands operands) {
   operands.reads.insert(operands.reads.end(), {&o.query, &o.key, &o.value, &o.mask, &o.times});
   return operands;
@@ -25,21 +31,21 @@ Operands with(op::Recurrence& o, Operands operands) {
 }
 
 Operands list(op::Copy& o) { return {{&o.in}, {&o.out}}; }
-Operands list(op::SumRows& o) { return {{&o.in}, {&o.out}}; }
+Operands list(op::SumRows& o) { return with(o.prelude, {{&o.in}, {&o.out}}); }
 Operands list(op::Activate& o) { return {{&o.in}, {&o.out}}; }
 Operands list(op::ActivationGradient& o) { return {{&o.gradient, &o.y}, {&o.out}}; }
 Operands list(op::Convolve& o) { return {{&o.in, &o.weight, &o.bias}, {&o.out}}; }
 Operands list(op::ConvolveInputGradient& o) { return {{&o.gradient, &o.weight}, {&o.out}}; }
 Operands list(op::ConvolveWeightGradient& o) { return {{&o.gradient, &o.in}, {&o.weight_gradient, &o.bias_gradient}}; }
-Operands list(op::Pool& o) { return {{&o.in}, {&o.out, &o.choices}}; }
+Operands list(op::Pool& o) { return {{&o.in, &o.input_bias}, {&o.out, &o.choices}}; }
 Operands list(op::PoolGradient& o) { return {{&o.gradient, &o.choices}, {&o.out}}; }
 Operands list(op::AddRow& o) { return {{&o.in, &o.row}, {&o.out}}; }
 Operands list(op::SumSquares& o) { return {{&o.in}, {&o.out}}; }
 Operands list(op::Multiply& o) { return {{&o.a, &o.b}, {&o.out}}; }
 Operands list(op::Dropout& o) { return {{&o.in, &o.step}, {&o.out}}; }
 Operands list(op::ChannelMoments& o) { return {{&o.in}, {&o.moments}}; }
-Operands list(op::NormaliseChannels& o) { return with(o.of, {{&o.bias, &o.addend}, {&o.out}}); }
-Operands list(op::ChannelGradientSums& o) { return with(o.of, {{&o.gradient}, {&o.sums}}); }
+Operands list(op::NormaliseChannels& o) { return with(o.of, {{&o.bias, &o.addend}, {&o.out, &o.rounded}}); }
+Operands list(op::ChannelGradientSums& o) { return with(o.prelude, with(o.of, {{&o.gradient}, {&o.sums}})); }
 Operands list(op::NormaliseChannelsGradient& o) { return with(o.of, {{&o.gradient, &o.sums}, {&o.out}}); }
 Operands list(op::NormaliseRows& o) { return {{&o.in, &o.weight, &o.bias}, {&o.out, &o.scales}}; }
 Operands list(op::LocalResponse& o) { return {{&o.in, &o.gradient}, {&o.out}}; }
@@ -129,6 +135,11 @@ std::vector<Tensor*> factors_of(Operation& operation) {
   if (auto* o = std::get_if<op::Convolve>(&operation)) return {&o->in, &o->weight};
   if (auto* o = std::get_if<op::ConvolveInputGradient>(&operation)) return {&o->gradient, &o->weight};
   if (auto* o = std::get_if<op::ConvolveWeightGradient>(&operation)) return {&o->gradient, &o->in};
+  // Remembered keys and values would all be rounded again for each new step.
+  if (auto* o = std::get_if<op::Attend>(&operation); o != nullptr && !o->heads.times)
+    return {&o->heads.query, &o->heads.key, &o->heads.value};
+  if (auto* o = std::get_if<op::AttendGradient>(&operation))
+    return {&o->heads.query, &o->heads.key, &o->heads.value, &o->gradient, &o->out};
   return {};
 }
 

@@ -70,6 +70,18 @@ struct Operands {
 
 namespace op {
 
+// Element-wise work that a card does on a gradient as it reads it for a sum. It comes in this order, and each tensor
+// may be "none".
+struct Prelude {
+  Tensor addend;
+  // As in ActivationGradient.
+  Tensor y;
+  Activation kind = Activation::kNone;
+  ActivationConstants constants;
+  // Where the result is stored.
+  Tensor exact, rounded;
+};
+
 // Any strides, on both sides; or a list that is rounded to kBFloat16.
 struct Copy {
   Tensor out, in;
@@ -84,6 +96,7 @@ struct Sum {
 // out[j] = sum over i of in[i, j].
 struct SumRows {
   Tensor out, in;
+  Prelude prelude;
 };
 
 // out[i, j] = in[i, j] + row[j].
@@ -147,7 +160,7 @@ struct Matmul {
   Tensor addend;
 };
 
-// The weight is row-major [out channels, in channels / groups, height, width].
+// The weight is [out channels, in channels / groups, height, width]: row-major or, for a card, channels-last.
 struct Convolve {
   Tensor out, in, weight, bias;
   Window window;
@@ -172,6 +185,9 @@ struct Pool {
   Tensor choices;
   Window window;
   Pooling kind;
+  // Only for a card: what is done to each input first.
+  Tensor input_bias;
+  Activation input_activation = Activation::kNone;
 };
 
 struct PoolGradient {
@@ -203,12 +219,15 @@ struct NormaliseChannels {
   ChannelScaling of;
   Tensor bias, addend;
   Activation activation = Activation::kNone;
+  // Only for a card: a kBFloat16 copy of `out`.
+  Tensor rounded;
 };
 
 // sums = [the weight's gradient, the bias's][channel].
 struct ChannelGradientSums {
   Tensor sums, gradient;
   ChannelScaling of;
+  Prelude prelude;
 };
 
 // `sums` are over all the `rows` that made the moments. Without them, the moments are constants.
@@ -376,7 +395,8 @@ struct SummariseScores {
 // For losses, total[0] = the sum of the targets' losses and, if wanted, gradient = its gradient * weight * scale[0],
 // and verdicts = a Verdict for each target.
 
-// Cross-entropy of each row of logits or log-probabilities whose label is not -1.
+// Cross-entropy of each row of logits or log-probabilities whose label is not -1. For a card, the scores and their
+// gradient may have gaps between rows, also where they are a product's factor or result.
 struct ClassLoss {
   Tensor total, gradient, verdicts, scores, labels, scale;
   float weight;
@@ -409,7 +429,7 @@ using Operation =
                  op::RecurGradient, op::SummariseScores, op::ClassLoss, op::PointLoss>;
 
 Operands operands_of(Operation& operation);
-// What BF16 precision rounds: the factors of a matrix product or a convolution. None for other operations.
+// What BF16 precision rounds: the factors of a matrix product, a convolution or, on a card, attention.
 std::vector<Tensor*> factors_of(Operation& operation);
 bool has_bfloat16(Operation operation);
 // "matmul".

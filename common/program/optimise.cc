@@ -1,13 +1,12 @@
 #include "common/program/optimise.h"
 
+#include "common/program/card_forms.h"
 #include "common/program/overlap.h"
 #include "common/program/rounding.h"
 #include "common/program/usage.h"
 
 namespace weft {
 namespace {
-
-bool is_whole_temporary(const Tensor& tensor) { return tensor.storage()->temporary && tensor.covers_storage(); }
 
 // Each `absorb` makes the producer do the consumer's work too, or returns false. An element-wise consumer may see the
 // result under another shape but in the same order, so the producer keeps its own view and only moves it.
@@ -47,14 +46,22 @@ concept Rounds = std::same_as<Producer, op::Activate> || std::same_as<Producer, 
                  std::same_as<Producer, op::NormaliseChannels> || std::same_as<Producer, op::NormaliseRows> ||
                  std::same_as<Producer, op::NormaliseChannelsGradient> || std::same_as<Producer, op::Pool> ||
                  std::same_as<Producer, op::PoolGradient> || std::same_as<Producer, op::Matmul> ||
-                 std::same_as<Producer, op::Convolve>;
+                 std::same_as<Producer, op::Convolve> || std::same_as<Producer, op::Attend>;
+
+bool round_into(Tensor& out, const op::Copy& rounding, const Tensor& result) {
+  if (rounding.out.type() != DataType::kBFloat16 || out.storage() != result.storage() || !out.covers_storage())
+    return false;
+  out = Tensor::like(out, DataType::kBFloat16).moved_to(rounding.out);
+  return true;
+}
 
 template <Rounds Producer>
 bool absorb(Producer& producer, const op::Copy& rounding, const Tensor& result) {
-  if (rounding.out.type() != DataType::kBFloat16 || producer.out.storage() != result.storage()) return false;
-  if (!producer.out.covers_storage()) return false;
-  producer.out = Tensor::like(producer.out, DataType::kBFloat16).moved_to(rounding.out);
-  return true;
+  return round_into(producer.out, rounding, result);
+}
+
+bool absorb(op::ClassLoss& loss, const op::Copy& rounding, const Tensor& result) {
+  return round_into(loss.gradient, rounding, result);
 }
 
 // The inputs of which an operation reads each number only before it writes the same number of its result.
@@ -78,55 +85,22 @@ class Optimiser {
   void fuse() {
     for (size_t at = 0; at < script_.size(); ++at) gate_before_unpooling(at);
     for (size_t at = 0; at < script_.size(); ++at) fuse_into_producer(at);
-    sweep();
+    usage_.sweep();
   }
 
   // After this, elements of temporaries are written more than once.
   void share_memory() {
     for (size_t at = 0; at < script_.size(); ++at) produce_in_place_of_copy(at);
     for (size_t at = 0; at < script_.size(); ++at) overwrite_dead_input(at);
-    sweep();
+    usage_.sweep();
   }
 
  private:
-  void sweep() {
-    std::erase_if(script_, [](Instruction& instruction) {
-      const auto* copy = operation_as<op::Copy>(instruction);
-      return copy != nullptr && !copy->in;
-    });
-  }
-
-  // Leaves a copy of nothing, to be swept up at the end, so that positions hold meanwhile.
-  void remove(size_t at) { replace(at, op::Copy{}); }
-
-  void replace(size_t at, Operation operation) {
-    usage_.rewrite(at, [&] { script_[at] = std::move(operation); });
-  }
-
-  // The position of the instruction that writes `tensor`, if the caller is its only reader.
-  std::optional<size_t> private_producer(const Tensor& tensor) {
-    const auto& mentions = usage_.of(tensor);
-    if (!is_whole_temporary(tensor) || mentions.size() != 2 || !mentions.front().writes) return std::nullopt;
-    return mentions.front().position;
-  }
-
-  // Whether the instruction at `from` could run at `to`, an earlier position.
-  bool can_move_up(size_t from, size_t to) {
-    const auto touched_between = [&](const Tensor* tensor, bool only_writes) {
-      return std::ranges::any_of(usage_.of(*tensor), [&](const Usage::Mention& mention) {
-        return mention.position > to && mention.position < from && (mention.writes || !only_writes);
-      });
-    };
-    const Operands operands = operands_of(script_[from]);
-    return std::ranges::none_of(operands.reads, [&](const Tensor* tensor) { return touched_between(tensor, true); }) &&
-           std::ranges::none_of(operands.writes, [&](const Tensor* tensor) { return touched_between(tensor, false); });
-  }
-
   void fuse_into_producer(size_t at) {
     const auto* consumer = std::get_if<Operation>(&script_[at]);
     if (consumer == nullptr) return;
     for (const Tensor* input : operands_of(script_[at]).reads) {
-      const std::optional<size_t> source = private_producer(*input);
+      const std::optional<size_t> source = usage_.private_producer(*input);
       if (!source || !std::holds_alternative<Operation>(script_[*source])) continue;
       Operation fused = std::get<Operation>(script_[*source]);
       const auto absorbs = [&](const auto* next) {
@@ -134,9 +108,9 @@ class Optimiser {
       };
       const bool absorbed = absorbs(std::get_if<op::Activate>(consumer)) || absorbs(std::get_if<op::Sum>(consumer)) ||
                             absorbs(std::get_if<op::Update>(consumer)) || absorbs(std::get_if<op::Copy>(consumer));
-      if (!absorbed || !can_move_up(at, *source) || !device_.accepts(fused)) continue;
-      remove(at);
-      replace(*source, std::move(fused));
+      if (!absorbed || !usage_.can_move_up(at, *source) || !device_.accepts(fused)) continue;
+      usage_.remove(at);
+      usage_.replace(*source, std::move(fused));
       return;
     }
   }
@@ -145,7 +119,7 @@ class Optimiser {
   // gradient can be taken on the small side of the pool, and the large side need not be kept for backward.
   void gate_before_unpooling(size_t at) {
     const auto* gate = operation_as<op::ActivationGradient>(script_[at]);
-    const std::optional<size_t> source = gate != nullptr ? private_producer(gate->gradient) : std::nullopt;
+    const std::optional<size_t> source = gate != nullptr ? usage_.private_producer(gate->gradient) : std::nullopt;
     const auto* unpool = source ? operation_as<op::PoolGradient>(script_[*source]) : nullptr;
     if (unpool == nullptr || !unpool->choices || needs_input_for_gradient(gate->kind)) return;
     const auto* pool = operation_as<op::Pool>(script_[usage_.of(unpool->choices).front().position]);
@@ -156,8 +130,8 @@ class Optimiser {
     op::PoolGradient late = *unpool;
     late.gradient = early.out;
     late.out = gate->out;
-    replace(*source, early);
-    replace(at, late);
+    usage_.replace(*source, early);
+    usage_.replace(at, late);
   }
 
   void produce_in_place_of_copy(size_t at) {
@@ -168,7 +142,7 @@ class Optimiser {
     }
     const op::Copy moved = *copy;
     usage_.rehome(moved.in, moved.out);
-    remove(at);
+    usage_.remove(at);
   }
 
   void overwrite_dead_input(size_t at) {
@@ -205,6 +179,7 @@ void optimise(Script& script, const Device& device, Cache cache) {
   if (cache == Cache::kNone) recompute_activations(script);
   if (cache == Cache::kHost && !device.shares_host_memory()) stash_activations(script);
 
+  if (device.is_card()) use_card_forms(script);
   Optimiser(script, device).share_memory();
   overlap_transfers(script);
 }

@@ -33,6 +33,25 @@ std::vector<Arena::Lifetime> lifetimes_in(Script& script, const Device& device) 
   return lifetimes;
 }
 
+// A kernel that is given memory which an earlier one has just used cannot run beside it. So on a card memory rests for
+// some instructions, and a small temporary's for longer.
+void add_rests(std::vector<Arena::Lifetime>& lifetimes) {
+  constexpr size_t kMostInstructions = 48;
+  constexpr size_t kMostRestingBytes = size_t{512} << 20;
+  for (Arena::Lifetime& life : lifetimes)
+    life.last += std::min(kMostInstructions, kMostRestingBytes / (life.storage->bytes + 1));
+}
+
+Launch launch_of(Operation& operation, Kernel kernel, const Tensor& scratch) {
+  // Shared between a call and its bundle.
+  const auto shared = std::make_shared<const Kernel>(std::move(kernel));
+  Launch launch{[shared, scratch] { shared->launch(scratch.data<std::byte>()); }, {}, {scratch}};
+  const Operands operands = operands_of(operation);
+  for (const Tensor* tensor : operands.reads) launch.reads.push_back(*tensor);
+  for (const Tensor* tensor : operands.writes) launch.writes.push_back(*tensor);
+  return launch;
+}
+
 Label label_of(const Transfer& transfer, const Mark& mark) {
   using enum Transfer::Kind;
   if (transfer.kind == kSend) return {Use::kSending, "send", mark};
@@ -103,16 +122,15 @@ Program::Program(Script script, Machine& machine, Cache cache) : machine_(&machi
     } else if (const auto* stash = std::get_if<Stash>(&script[at])) {
       calls_.push_back({{Use::kComputing, "stash", mark}, cloakroom.compile(*stash)});
     } else {
-      const auto& operation = std::get<Operation>(script[at]);
+      auto& operation = std::get<Operation>(script[at]);
       Kernel kernel = machine.device().compile(operation);
-      const auto scratch = std::make_shared<Storage>(Storage{.bytes = kernel.scratch_bytes});
-      if (scratch->bytes > 0) lifetimes.push_back({scratch, at, at});
-      // Shared with its bundle.
-      const auto launch = std::make_shared<const Kernel>(std::move(kernel));
-      calls_.push_back(
-          {label_of(operation, mark), [launch, scratch](int64_t) { launch->launch(scratch->address); }, true});
+      const Tensor scratch({ceil_div(static_cast<int64_t>(kernel.scratch_bytes), sizeof(float))});
+      if (scratch.bytes() > 0) lifetimes.push_back({scratch.storage(), at, at});
+      const Launch launch = launch_of(operation, std::move(kernel), scratch);
+      calls_.push_back({label_of(operation, mark), [run = launch.run](int64_t) { run(); }, launch});
     }
   }
+  if (machine.device().is_card()) add_rests(lifetimes);
   machine.arena().share(std::move(lifetimes));
   bundle_calls();
 }
@@ -121,17 +139,14 @@ void Program::bundle_calls() {
   // Launches on a device with a queue take the host no time that could be told apart by use.
   const bool by_use = machine_->device().shares_host_memory();
   for (auto first = calls_.begin(), end = first; first != calls_.end(); first = end) {
-    if (!first->launches) {
+    if (!first->launch) {
       bundles_.push_back(*end++);
       continue;
     }
-    std::vector<Action> actions;
-    for (; end != calls_.end() && end->launches && (!by_use || end->label.use == first->label.use); ++end)
-      actions.push_back(end->action);
-    const auto launches = machine_->device().bundle([actions] {
-      for (const Action& action : actions) action(0);
-    });
-    bundles_.push_back({first->label, [launches](int64_t) { launches(); }});
+    std::vector<Launch> launches;
+    for (; end != calls_.end() && end->launch && (!by_use || end->label.use == first->label.use); ++end)
+      launches.push_back(*end->launch);
+    bundles_.push_back({first->label, [run = machine_->device().bundle(std::move(launches))](int64_t) { run(); }});
   }
 }
 
@@ -141,7 +156,7 @@ void Program::run(int64_t step) const {
   for (const Call& call : tracing ? calls_ : bundles_) {
     timesheet.record(call.label, step, [&] {
       call.action(step);
-      if (tracing && call.launches) machine_->device().synchronize();
+      if (tracing && call.launch) machine_->device().synchronize();
     });
   }
   if (!machine_->device().shares_host_memory())

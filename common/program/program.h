@@ -55,7 +55,7 @@ class Program {
   struct Call {
     Label label;
     Action action;
-    bool launches = false;
+    std::optional<Launch> launch;
   };
 
   void bundle_calls();

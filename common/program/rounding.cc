@@ -7,21 +7,26 @@ namespace {
 
 Range bytes_of(const Tensor& dense) { return {dense.offset(), dense.offset() + static_cast<int64_t>(dense.bytes())}; }
 
+// What is rounded for a factor's sake. The slices of a wider tensor share one copy of it.
+Tensor region_of(const Tensor& factor) { return factor.extent() == factor.count() ? factor : factor.whole_storage(); }
+
 // The rounded copies that are still true.
 class Roundings {
  public:
   // The copy, viewed as the tensor is; or "none".
   Tensor find(const Tensor& tensor) {
+    const Tensor region = region_of(tensor);
     for (const auto& [bytes, copy] : by_storage_[tensor.storage().get()]) {
-      if (bytes == bytes_of(tensor)) return Tensor::like(tensor, DataType::kBFloat16).moved_to(copy);
+      if (bytes == bytes_of(region)) return tensor.in_copy(region, copy);
     }
     return {};
   }
 
   Tensor make(const Tensor& tensor, Script& script) {
-    const Tensor copy({tensor.count()}, Layout::kRowMajor, DataType::kBFloat16);
-    script.emplace_back(op::Copy{copy, tensor.viewed_as(copy.shape())});
-    by_storage_[tensor.storage().get()].emplace_back(bytes_of(tensor), copy);
+    const Tensor region = region_of(tensor);
+    const Tensor copy({region.count()}, Layout::kRowMajor, DataType::kBFloat16);
+    script.emplace_back(op::Copy{copy, region.viewed_as(copy.shape())});
+    by_storage_[tensor.storage().get()].emplace_back(bytes_of(region), copy);
     return find(tensor);
   }
 

@@ -19,6 +19,13 @@ Tensor Tensor::like(const Tensor& dense, DataType type) {
   return fresh;
 }
 
+int64_t Tensor::extent() const {
+  if (count() == 0) return 0;
+  int64_t last = 0;
+  for (size_t dim = 0; dim < shape_.size(); ++dim) last += (shape_[dim] - 1) * strides_[dim];
+  return last + 1;
+}
+
 bool Tensor::laid_out_like(const Tensor& other) const {
   if (shape_ != other.shape_) return false;
   for (size_t dim = 0; dim < shape_.size(); ++dim) {
@@ -73,6 +80,12 @@ Tensor Tensor::moved_to(const Tensor& home) const {
   view.storage_ = home.storage_;
   view.offset_ += home.offset_;
   return view;
+}
+
+Tensor Tensor::in_copy(const Tensor& original, const Tensor& copy) const {
+  Tensor view = as(copy.type_);
+  view.offset_ = (offset_ - original.offset_) / element_bytes() * copy.element_bytes();
+  return view.moved_to(copy);
 }
 
 }  // namespace weft

@@ -48,6 +48,8 @@ class Tensor {
     return storage_ ? reinterpret_cast<T*>(storage_->address + offset_) : nullptr;
   }
 
+  // How many numbers lie from its first to its last. For a dense tensor, that is its count.
+  int64_t extent() const;
   bool covers_storage() const { return bytes() == storage_->bytes; }
   // Whether the two have one shape and step through memory alike.
   bool laid_out_like(const Tensor& other) const;
@@ -68,6 +70,8 @@ class Tensor {
   Tensor transposed() const;
   // This view, were its storage to begin where `home` does.
   Tensor moved_to(const Tensor& home) const;
+  // This view of some of a dense tensor's numbers, taken of a copy of them, which may have another type.
+  Tensor in_copy(const Tensor& original, const Tensor& copy) const;
 
  private:
   std::shared_ptr<Storage> storage_;

@@ -8,7 +8,8 @@
 // that it uses, as their manuals describe them, and as awkward as those allow.
 //
 // The host faults if it touches a card's memory. Nothing runs until the host waits, and streams then take turns at
-// random. A call that breaks a rule ends the process. Descriptors are checked by the real libraries.
+// random, as do a graph's nodes. A call that breaks a rule ends the process. Descriptors are checked by the real
+// libraries.
 namespace weft::simulated {
 
 // Returns false to be tried again later, and holds up its stream meanwhile.

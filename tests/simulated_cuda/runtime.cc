@@ -20,21 +20,29 @@
 using weft::simulated::Task;
 
 // NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name): NVIDIA's names
+struct CUgraphNode_st {
+  Task task;
+  std::vector<cudaGraphNode_t> after;
+  // For the next launch.
+  size_t turn = 0;
+};
+
+struct CUgraph_st {
+  std::vector<std::shared_ptr<CUgraphNode_st>> nodes;
+};
+struct CUgraphExec_st : CUgraph_st {};
+
 struct CUstream_st {
   std::deque<Task> tasks;
-  // Set during a capture.
-  std::optional<std::vector<Task>> captured;
+  // Set during a capture, with what the next node will follow.
+  std::optional<CUgraph_st> captured;
+  std::vector<cudaGraphNode_t> last;
 };
 
 struct CUevent_st {
   // Of its last record.
   std::shared_ptr<bool> happened = std::make_shared<bool>(true);
 };
-
-struct CUgraph_st {
-  std::vector<Task> tasks;
-};
-struct CUgraphExec_st : CUgraph_st {};
 
 namespace weft::simulated {
 namespace {
@@ -92,7 +100,9 @@ cudaError_t run_all() {
 
 void enqueue_task(cudaStream_t stream, Task task) {
   require(std::ranges::count(streams, stream) == 1, "work goes to one of the thread's own streams");
-  stream->captured ? stream->captured->push_back(std::move(task)) : stream->tasks.push_back(std::move(task));
+  if (!stream->captured) return stream->tasks.push_back(std::move(task));
+  stream->last = {
+      stream->captured->nodes.emplace_back(std::make_shared<CUgraphNode_st>(std::move(task), stream->last)).get()};
 }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
@@ -185,6 +195,11 @@ cudaError_t cudaMemsetAsync(void* address, int value, size_t bytes, cudaStream_t
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (kind == cudaMemcpyDeviceToDevice) {
+    require_on_card(to, bytes);
+    require_on_card(from, bytes);
+    return enqueue(stream, [=] { std::memcpy(to, from, bytes); }), cudaSuccess;
+  }
   const bool uploads = kind == cudaMemcpyHostToDevice;
   require_on_card(uploads ? to : from, bytes);
   std::unique_lock lock(pinned_mutex);
@@ -243,7 +258,22 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   require(mode == cudaStreamCaptureModeThreadLocal, "a capture must not forbid other threads' calls");
+  stream->last.clear();
   return stream->captured.emplace(), cudaSuccess;
+}
+
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* /*id*/,
+                                     cudaGraph_t* /*graph*/, const cudaGraphNode_t** nodes,
+                                     const cudaGraphEdgeData** /*edges*/, size_t* count) {
+  *status = stream->captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+  *nodes = stream->last.data();
+  return *count = stream->last.size(), cudaSuccess;
+}
+
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t stream, cudaGraphNode_t* nodes,
+                                                const cudaGraphEdgeData* /*edges*/, size_t count, unsigned flags) {
+  require(stream->captured && flags == cudaStreamSetCaptureDependencies, "Weft replaces a capture's dependencies");
+  return stream->last.assign(nodes, nodes + count), cudaSuccess;
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
@@ -255,7 +285,16 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t* ready, cudaGraph_t graph, unsi
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t graph, cudaStream_t stream) {
-  for (const Task& task : graph->tasks) enqueue_task(stream, task);
+  // Most nodes come soon after those that they follow, and some very late.
+  std::vector<cudaGraphNode_t> order;
+  for (const auto& node : graph->nodes) {
+    node->turn = 0;
+    for (cudaGraphNode_t earlier : node->after) node->turn = std::max(node->turn, earlier->turn);
+    node->turn += size_t{1} << (chance() % 16);
+    order.push_back(node.get());
+  }
+  std::ranges::sort(order, {}, &CUgraphNode_st::turn);
+  for (cudaGraphNode_t node : order) enqueue_task(stream, node->task);
   return cudaSuccess;
 }
 

@@ -7,6 +7,10 @@
 namespace weft {
 namespace {
 
+constexpr int64_t kLargeBatchBytes = int64_t{1} << 20;
+// Worth starting threads for.
+constexpr size_t kManyNumbers = size_t{1} << 21;
+
 // Small batches are gathered several at a time, because each waking of the loader interrupts a compute thread.
 int64_t ring_size(int64_t batch_bytes) {
   constexpr int64_t kRingBytes = int64_t{4} << 20;
@@ -21,9 +25,15 @@ Loader::Loader(const Dataset& data, const Settings& settings, Device& device) : 
     const int64_t rows = ceil_div(settings.batch_size, settings.micro_batch_size) * feed.rows.size();
     sizes.push_back(rows * data.sample_size(feed.field) * int64_t{sizeof(float)});
   }
-  ring_.resize(settings.batches.size() > 1 ? ring_size(std::reduce(sizes.begin(), sizes.end())) : 2);
+  const int64_t batch_bytes = std::reduce(sizes.begin(), sizes.end());
+  hurries_ = device.is_card() && batch_bytes >= kLargeBatchBytes;
+  // One that hurries has a batch in use, one on its way and one in the making.
+  ring_.resize(settings.batches.size() > 1 ? std::max<int64_t>(ring_size(batch_bytes), hurries_ ? 3 : 2) : 2);
   for (Batch& batch : ring_) {
-    for (const int64_t bytes : sizes) batch.feeds.push_back(device.allocate_staging(bytes));
+    for (const int64_t bytes : sizes) {
+      batch.feeds.push_back(hurries_ ? batch.docks.emplace_back(device.open_dock(bytes))->memory()
+                                     : device.allocate_staging(bytes));
+    }
     batch.counts.resize(settings.counters.size());
   }
   thread_ = std::jthread([this](const std::stop_token& stop) {
@@ -44,6 +54,14 @@ const Loader::Batch& Loader::next() {
   changed_.wait(lock, [&] { return gathered_ >= taken_ || failure_; });
   if (gathered_ < taken_) std::rethrow_exception(failure_);
   return ring_[(taken_ - 1) % ring_.size()];
+}
+
+void Loader::send_ahead() {
+  if (!hurries_) return;
+  std::unique_lock lock(mutex_);
+  if (gathered_ == taken_) return;
+  lock.unlock();
+  for (const auto& dock : ring_[taken_ % ring_.size()].docks) dock->send_ahead();
 }
 
 Samples Loader::order_of(int64_t epoch) const {
@@ -96,7 +114,8 @@ void Loader::gather(const Feed& feed, std::span<const int64_t> samples, const Ra
       return data_.read(feed.field, own_[row], std::span(reinterpret_cast<int32_t*>(to) + row * size, size));
     data_.read(feed.field, own_[row], std::span(reinterpret_cast<float*>(to) + row * size, size), luck);
   };
-  if (reader.is_slow()) return spread_over_cores(std::ssize(own_), read);
+  if (reader.is_slow() || (hurries_ && own_.size() * size >= kManyNumbers))
+    return spread_over_cores(std::ssize(own_), read);
   for (int64_t row = 0; row < std::ssize(own_); ++row) read(row);
 }
 

@@ -47,12 +47,16 @@ class Loader {
     std::vector<double> counts;
     // Staging memory that holds [micro-batch][row].
     std::vector<Memory> feeds;
+    // If they are large and for a card: the docks that the feeds belong to.
+    std::vector<std::unique_ptr<Dock>> docks;
   };
 
   Loader(const Dataset& data, const Settings& settings, Device& device);
 
   // Valid until the next call. Throws what reading it did.
   const Batch& next();
+  // Starts the upload of the batch after it, if that is ready and large.
+  void send_ahead();
 
  private:
   void gather_all(const std::stop_token& stop);
@@ -63,6 +67,8 @@ class Loader {
 
   const Dataset& data_;
   const Settings settings_;
+  // Whether a batch is large, and the host has nothing to compute.
+  bool hurries_ = false;
   std::vector<Batch> ring_;
   std::vector<int32_t> labels_;
   // The samples of the feed being gathered.

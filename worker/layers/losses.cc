@@ -39,6 +39,7 @@ class Loss final : public Layer {
     op.scale = call.loss_scale;
     if constexpr (std::is_same_v<Op, op::ClassLoss>) {
       op.scores = call.inputs[0].rows();
+      if (op.gradient) op.gradient = op.gradient.rows();
       if (call.partners.size() > 1) return write_over_classes(call, op, script);
     } else {
       op.predictions = call.inputs[0];

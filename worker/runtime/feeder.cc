@@ -23,18 +23,20 @@ Loader::Settings Feeder::settings(const Dataset& data, Range batches, bool shuff
 void Feeder::feed(const Loader::Batch& batch, int64_t step) {
   step_ = step;
   device_.upload(scripts_.step(), &step_);
+  for (size_t i = 0; i < scales_.size(); ++i)
+    scales_[i] = batch.counts[i] > 0 ? static_cast<float>(1 / batch.counts[i]) : 0;
+  if (!scales_.empty()) device_.upload(scripts_.loss_scales(), scales_.data());
   for (size_t i = 0; i < batch.feeds.size(); ++i) {
     const Tensor& tensor = scripts_.feeds()[i].tensor;
     if (device_.shares_host_memory()) {
       tensor.storage()->address = batch.feeds[i].get();
       tensor.storage()->lender = batch.feeds[i];
+    } else if (!batch.docks.empty()) {
+      batch.docks[i]->upload(tensor);
     } else {
       device_.upload(tensor, batch.feeds[i].get());
     }
   }
-  for (size_t i = 0; i < scales_.size(); ++i)
-    scales_[i] = batch.counts[i] > 0 ? static_cast<float>(1 / batch.counts[i]) : 0;
-  if (!scales_.empty()) device_.upload(scripts_.loss_scales(), scales_.data());
 }
 
 }  // namespace weft

@@ -151,6 +151,7 @@ class Worker final : public Role {
     feeder_.feed(batch, step);
     if (batch.begins_epoch) forget_.at(mode).run(tick_);
     programs_.at({mode, batch.samples}).run(tick_);
+    if (mode == Mode::kTrain) loader_->send_ahead();
     machine_.timesheet().record({Use::kComputing, "fetch the loss"}, tick_, [&] {
       if (!totals_.empty()) device.download(totals_.data(), scripts_.loss_totals());
       device.synchronize();

@@ -1,5 +1,7 @@
-// Attention as batched products. An *item* is one key head of one sample, with all the queries that it serves. Scores
-// exist only for as many items at a time as fit in a fixed room, and backward computes them again.
+// Attention as batched products, for FP32 and for the sizes that fused_attention.cuh does not take. An *item* is one
+// key head of one sample, with all the queries that it serves. Scores exist only for as many items at a time as fit in
+// a fixed room, and backward computes them again.
+#include "common/device/cuda/fused_attention.cuh"
 #include "common/device/cuda/products.h"
 #include "common/device/cuda/tools.cuh"
 
@@ -14,14 +16,23 @@ WEFT_FUNCTOR int64_t time_of(const int32_t* times, int64_t step) { return times 
 
 // Which keys a row of scores sees. Rows are counted over [sample, head, query].
 struct Sight {
-  WEFT_FUNCTOR bool sees(int64_t row, int64_t key) const {
-    return !(causal && key > time_of(times, row % steps)) && !mask.hides(row / sample_rows, key);
+  struct OfRow {
+    WEFT_FUNCTOR bool sees(int64_t key) const { return key <= last && !mask.hides(sample, key); }
+
+    Sequences mask;
+    int64_t sample, last;
+  };
+
+  WEFT_FUNCTOR OfRow of(int64_t row) const {
+    return {mask, sample_rows.divide(row).quotient, causal ? time_of(times, steps.divide(row).remainder) : keys};
   }
 
   Sequences mask;
   bool causal;
   const int32_t* times;
-  int64_t steps, keys, sample_rows;
+  Divisor steps;
+  int64_t keys;
+  Divisor sample_rows;
 };
 
 class Attention {
@@ -108,6 +119,7 @@ class Attention {
 }  // namespace
 
 void launch(Launcher& launcher, const op::Attend& op) {
+  if (launch_fused(launcher, op)) return;
   Attention attention(launcher, op.heads);
   const Matrix query = attention.packed(op.heads.query);
   const Matrix key = attention.packed(op.heads.key);
@@ -120,23 +132,25 @@ void launch(Launcher& launcher, const op::Attend& op) {
   const float scale = attention.scale;
   while (attention.advance()) {
     attention.score(scores, query, key);
-    for_each_row(
-        launcher, attention.rows(), sight.keys,
-        [=, first = attention.first_row()] __device__(const Crew& crew, int64_t row) {
-          float* own = all_scores + row * sight.keys;
-          const auto score = [&](int64_t i) { return sight.sees(first + row, i) ? own[i] * scale : -INFINITY; };
-          // Finite, so that a query that sees nothing subtracts no infinity from another.
-          const float peak = fmaxf(highest_of(crew, sight.keys, score), std::numeric_limits<float>::lowest());
-          const float sum = sum_over(crew, sight.keys, [&](int64_t i) { return own[i] = expf(score(i) - peak); });
-          crew.each(sight.keys, [&](int64_t i) { own[i] *= sum == 0 ? 0 : 1 / sum; });
-          if (log_sums != nullptr && crew.leads()) log_sums[first + row] = sum == 0 ? 0 : peak + logf(sum);
-        });
+    for_each_row(launcher, attention.rows(), sight.keys,
+                 [=, first = attention.first_row()] __device__(const Crew& crew, int64_t row) {
+                   float* own = all_scores + row * sight.keys;
+                   const Sight::OfRow view = sight.of(first + row);
+                   const auto score = [&](int64_t i) { return view.sees(i) ? own[i] * scale : -INFINITY; };
+                   // Finite, so that a query that sees nothing subtracts no infinity from another.
+                   const float peak = fmaxf(highest_of(crew, sight.keys, score), std::numeric_limits<float>::lowest());
+                   const float sum =
+                       sum_over(crew, sight.keys, [&](int64_t i) { return own[i] = expf(score(i) - peak); });
+                   crew.each(sight.keys, [&](int64_t i) { own[i] *= sum == 0 ? 0 : 1 / sum; });
+                   if (log_sums != nullptr && crew.leads()) log_sums[first + row] = sum == 0 ? 0 : peak + logf(sum);
+                 });
     attention.mix_keys(mixed, scores, value);
   }
   attention.unpack(op.out, mixed);
 }
 
 void launch(Launcher& launcher, const op::AttendGradient& op) {
+  if (launch_fused(launcher, op)) return;
   Attention attention(launcher, op.heads);
   const Matrix query = attention.packed(op.heads.query);
   const Matrix key = attention.packed(op.heads.key);
@@ -157,9 +171,10 @@ void launch(Launcher& launcher, const op::AttendGradient& op) {
                  [=, first = attention.first_row()] __device__(const Crew& crew, int64_t row) {
                    float* weight = all_weights + row * sight.keys;
                    float* slope = all_slopes + row * sight.keys;
+                   const Sight::OfRow view = sight.of(first + row);
                    // The mean slope, which the softmax takes away from all.
                    const float mean = sum_over(crew, sight.keys, [&](int64_t i) {
-                     weight[i] = sight.sees(first + row, i) ? expf(weight[i] * scale - log_sums[first + row]) : 0;
+                     weight[i] = view.sees(i) ? expf(weight[i] * scale - log_sums[first + row]) : 0;
                      return weight[i] * slope[i];
                    });
                    crew.each(sight.keys, [&](int64_t i) { slope[i] = weight[i] * (slope[i] - mean) * scale; });

@@ -18,6 +18,10 @@ struct Convolution {
   bool loose = false;
 };
 
+// By a matrix product, which takes neither groups nor dilation.
+bool can_unfold(const Convolution& convolution);
+void convolve_unfolded(Launcher& launcher, const Convolution& convolution);
+
 // Convolutions, by cuDNN's graph interface.
 class Convolutions {
  public:

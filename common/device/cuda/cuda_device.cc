@@ -5,6 +5,7 @@
 #include "common/device/cuda/convolutions.h"
 #include "common/device/cuda/kernels.h"
 #include "common/device/cuda/products.h"
+#include "common/device/cuda/recording.h"
 #include "common/device/cuda/teams.h"
 #include "common/device/cuda_backend.h"
 #include "common/error.h"
@@ -16,14 +17,27 @@ constexpr int kOldestCapability = 80;
 
 class CudaDock final : public Dock {
  public:
-  CudaDock(size_t bytes, cudaStream_t compute, cudaStream_t copies)
-      : memory_(allocate_pinned(bytes)), compute_(compute), copies_(copies) {}
+  CudaDock(size_t bytes, cudaStream_t compute, cudaStream_t copies, cudaStream_t arrivals)
+      : bytes_(bytes), memory_(allocate_pinned(bytes)), compute_(compute), copies_(copies), arrivals_(arrivals) {}
 
   const Memory& memory() const override { return memory_; }
 
   void upload(const Tensor& to) override {
-    check(cudaMemcpyAsync(to.data(), memory_.get(), to.bytes(), cudaMemcpyHostToDevice, compute_));
+    if (std::exchange(is_ahead_, false)) {
+      check(cudaStreamWaitEvent(compute_, event_.get(), 0));
+      check(cudaMemcpyAsync(to.data(), landing_.get(), to.bytes(), cudaMemcpyDeviceToDevice, compute_));
+    } else {
+      check(cudaMemcpyAsync(to.data(), memory_.get(), to.bytes(), cudaMemcpyHostToDevice, compute_));
+    }
     check(cudaEventRecord(event_.get(), compute_));
+  }
+
+  void send_ahead() override {
+    if (!landing_) landing_ = allocate(bytes_, arrivals_);
+    check(cudaStreamWaitEvent(arrivals_, event_.get(), 0));
+    check(cudaMemcpyAsync(landing_.get(), memory_.get(), bytes_, cudaMemcpyHostToDevice, arrivals_));
+    check(cudaEventRecord(event_.get(), arrivals_));
+    is_ahead_ = true;
   }
 
   void download(const Tensor& from) override {
@@ -35,47 +49,12 @@ class CudaDock final : public Dock {
   void wait() override { check(cudaEventSynchronize(event_.get())); }
 
  private:
-  Memory memory_;
-  cudaStream_t compute_, copies_;
+  size_t bytes_;
+  // The second is on the card, for what is sent ahead.
+  Memory memory_, landing_;
+  bool is_ahead_ = false;
+  cudaStream_t compute_, copies_, arrivals_;
   Event event_ = make_event();
-};
-
-// Launches that are replayed as one graph, from their second time on.
-class Recording {
- public:
-  Recording(std::function<void()> launches, cudaStream_t stream) : launches_(std::move(launches)), stream_(stream) {}
-
-  void play() {
-    // The first time loads kernels, which is not allowed during a capture; and many programs run only once.
-    if (!std::exchange(has_run_, true)) return launches_();
-    if (!graph_) capture();
-    check(cudaGraphLaunch(graph_.get(), stream_));
-  }
-
- private:
-  void capture() {
-    // Other threads' devices go on as they please.
-    check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeThreadLocal));
-    std::exception_ptr failure;
-    try {
-      launches_();
-    } catch (...) {
-      failure = std::current_exception();
-    }
-    cudaGraph_t captured = nullptr;
-    const cudaError_t status = cudaStreamEndCapture(stream_, &captured);
-    const Owner<cudaGraph_t, cudaGraphDestroy> owner(captured);
-    if (failure) std::rethrow_exception(failure);
-    check(status);
-    cudaGraphExec_t graph = nullptr;
-    check(cudaGraphInstantiate(&graph, captured, 0));
-    graph_.reset(graph);
-  }
-
-  std::function<void()> launches_;
-  cudaStream_t stream_;
-  bool has_run_ = false;
-  Owner<cudaGraphExec_t, cudaGraphExecDestroy> graph_;
 };
 
 // On the calling thread's card.
@@ -87,6 +66,7 @@ class CudaDevice final : public Device {
   Memory allocate(size_t bytes) override { return cuda::allocate(bytes, compute_.get()); }
   Memory allocate_staging(size_t bytes) override { return allocate_pinned(bytes); }
   bool shares_host_memory() const override { return false; }
+  bool is_card() const override { return true; }
 
   void upload(const Tensor& to, const void* from) override {
     check(cudaMemcpyAsync(to.data(), from, to.bytes(), cudaMemcpyHostToDevice, compute_.get()));
@@ -108,19 +88,23 @@ class CudaDevice final : public Device {
     const Tensor anywhere({1});
     anywhere.storage()->address = anchor_.get();
     const Operands operands = operands_of(rehearsed);
+    bool aligned = true;
     for (const auto& tensors : {operands.reads, operands.writes}) {
-      for (Tensor* tensor : tensors) *tensor = *tensor ? tensor->moved_to(anywhere) : *tensor;
+      for (Tensor* tensor : tensors) {
+        *tensor = *tensor ? tensor->moved_to(anywhere) : *tensor;
+        aligned = aligned && Place(*tensor).alignment() == 16;
+      }
     }
-    return {[this, operation](std::byte* scratch) { run(operation, scratch, false); },
-            run(rehearsed, anchor_.get(), true)};
+    return {[this, operation, aligned](std::byte* scratch) { run(operation, aligned, scratch, false); },
+            run(rehearsed, aligned, anchor_.get(), true)};
   }
 
-  std::function<void()> bundle(std::function<void()> launches) override {
+  std::function<void()> bundle(std::vector<Launch> launches) override {
     return [recording = std::make_shared<Recording>(std::move(launches), compute_.get())] { recording->play(); };
   }
 
   std::unique_ptr<Dock> open_dock(size_t bytes) override {
-    return std::make_unique<CudaDock>(bytes, compute_.get(), copies_.get());
+    return std::make_unique<CudaDock>(bytes, compute_.get(), copies_.get(), arrivals_.get());
   }
 
   void join(const TeamSettings& team) override { teams_.join(team); }
@@ -129,9 +113,9 @@ class CudaDevice final : public Device {
 
  private:
   // Returns the scratch memory that it takes.
-  size_t run(const Operation& operation, std::byte* scratch, bool rehearses) {
+  size_t run(const Operation& operation, bool aligned, std::byte* scratch, bool rehearses) {
     Launcher launcher{compute_.get(), products_, convolutions_, std::bind_front(&CudaDevice::constant, this),
-                      bfloat16_,      rehearses, scratch};
+                      bfloat16_,      aligned,   rehearses,     scratch};
     std::visit([&](const auto& op) { launch(launcher, op); }, operation);
     return launcher.peak;
   }
@@ -147,7 +131,7 @@ class CudaDevice final : public Device {
   }
 
   const bool bfloat16_;
-  Stream compute_ = make_stream(), copies_ = make_stream();
+  Stream compute_ = make_stream(), copies_ = make_stream(), arrivals_ = make_stream();
   const Memory anchor_ = cuda::allocate(1, compute_.get());
   std::map<std::vector<float>, Memory> constants_;
   Tuner tuner_;

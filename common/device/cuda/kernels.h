@@ -52,9 +52,9 @@ struct Strided {
 
 // Rounds or widens them if the types differ.
 void copy(Launcher& launcher, const Shape& shape, const Strided& to, const Strided& from);
-// out[row, column] = activation(in[row, column] + bias[column]). The bias may be null.
-void add_bias(Launcher& launcher, Place out, const float* in, const float* bias, Activation activation, int64_t rows,
-              int64_t columns);
-void sum_rows(Launcher& launcher, float* out, Place in, int64_t rows, int64_t columns);
+// out[row, column] = activation(in[row, column] + bias[column]). The bias may be null, and rows may have gaps.
+void add_bias(Launcher& launcher, const Strided& out, const Strided& in, const float* bias, Activation activation,
+              int64_t rows, int64_t columns);
+void sum_rows(Launcher& launcher, float* out, Place in, int64_t rows, int64_t columns, const op::Prelude& prelude = {});
 
 }  // namespace weft::cuda

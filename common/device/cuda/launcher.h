@@ -46,6 +46,8 @@ struct Launcher {
   // A copy of the numbers that lasts as long as the device.
   std::function<const float*(const std::vector<float>&)> constant;
   bool bfloat16;
+  // Whether each of the operation's tensors begins at a multiple of 16 bytes.
+  bool aligned;
 
   bool rehearses = false;
   std::byte* scratch = nullptr;

@@ -16,55 +16,66 @@ Matrix matrix_of(const Tensor& tensor) {
   return {tensor, std::max(tensor.strides()[transposed ? 1 : 0], tensor.size(transposed ? 0 : 1)), transposed};
 }
 
-// Where the library puts a result, which it gives in fp32.
-float* exact_place(Launcher& launcher, const Tensor& result) {
-  return result.type() == DataType::kFloat32 ? result.data() : launcher.take(result.count());
+// Of one with channels in its second dimension.
+int64_t row_stride_of(const Tensor& result) {
+  return result.shape().size() == 2 ? std::max(result.strides()[0], result.size(1)) : result.size(1);
 }
 
-void finish(Launcher& launcher, const Tensor& out, const float* exact, const Tensor& bias, Activation activation) {
-  if (!bias && activation == Activation::kNone && out.type() == DataType::kFloat32) return;
-  add_bias(launcher, out, exact, bias.data(), activation, out.count() / out.size(1), out.size(1));
+// Where the library puts a result, which it gives in fp32.
+Matrix exact_place(Launcher& launcher, const Tensor& result) {
+  return {result.type() == DataType::kFloat32 ? result.data() : launcher.take(result.count()), row_stride_of(result)};
+}
+
+void finish(Launcher& launcher, const Tensor& out, const Matrix& exact, const Tensor& bias, Activation activation) {
+  if (!bias && activation == Activation::kNone && exact.place.address == out.data()) return;
+  add_bias(launcher, {out, {row_stride_of(out)}}, {exact.place, {exact.stride}}, bias.data(), activation,
+           out.count() / out.size(1), out.size(1));
 }
 
 Strided channels_last(const Place& place, const Shape& shape) {
   return {place, dense_strides(shape, Layout::kChannelsLast)};
 }
 
-// `tensors` are by side, and `result` is where the one that is made goes.
-void convolve(Launcher& launcher, Convolution::Side made, const std::array<Tensor, 3>& tensors, float* result,
-              const Window& window) {
-  Convolution convolution{made, {}, {}, window};
-  for (size_t side = 0; side < 3; ++side) {
-    convolution.shapes[side] = tensors[side].shape();
-    convolution.places[side] = side == made ? Place(result) : Place(tensors[side]);
-  }
-  const Tensor& weight = tensors[kWeight];
-  const Strided stored{convolution.places[kWeight], weight.strides()};
-  const bool reorders = weight.size(1) > 1 && weight.size(2) * weight.size(3) > 1;
-  if (reorders) convolution.places[kWeight].address = launcher.take(weight.count());
-  const Strided reordered = channels_last(convolution.places[kWeight], weight.shape());
-  if (reorders && made != kWeight) copy(launcher, weight.shape(), reordered, stored);
-
+void convolve_by_library(Launcher& launcher, const Convolution& wanted) {
+  Convolution convolution = wanted;
   // cuDNN makes fp32 from bfloat16 only for some sizes. TF32 holds the same numbers exactly, on the same tensor cores.
   if (launcher.bfloat16 && !launcher.convolutions.offers(convolution)) {
     convolution.loose = true;
     for (size_t side = 0; side < 3; ++side) {
-      if (side == made) continue;
-      const int64_t count = tensors[side].count();
+      if (side == convolution.made) continue;
+      const int64_t count = element_count(convolution.shapes[side]);
       const Place narrow = std::exchange(convolution.places[side], launcher.take(count));
       copy(launcher, {count}, {convolution.places[side], {1}}, {narrow, {1}});
     }
   }
   launcher.convolutions.convolve(launcher, convolution);
+}
+
+// `tensors` are by side, and `result` is where the one that is made goes.
+void convolve(Launcher& launcher, Convolution::Side made, const std::array<Tensor, 3>& tensors, const Place& result,
+              const Window& window) {
+  Convolution convolution{made, {}, {}, window};
+  for (size_t side = 0; side < 3; ++side) {
+    convolution.shapes[side] = tensors[side].shape();
+    convolution.places[side] = side == made ? result : Place(tensors[side]);
+  }
+  const Tensor& weight = tensors[kWeight];
+  const Strided stored{convolution.places[kWeight], weight.strides()};
+  const bool reorders = !weight.laid_out_like(Tensor(weight.shape(), Layout::kChannelsLast));
+  if (reorders) convolution.places[kWeight].address = launcher.take(weight.count());
+  const Strided reordered = channels_last(convolution.places[kWeight], weight.shape());
+  if (reorders && made != kWeight) copy(launcher, weight.shape(), reordered, stored);
+
+  const bool prefers = tensors[kInput].size(1) < 8 || window.kernel == std::array<int64_t, 2>{1, 1};
+  (prefers && can_unfold(convolution) ? convolve_unfolded : convolve_by_library)(launcher, convolution);
   if (reorders && made == kWeight) copy(launcher, weight.shape(), stored, reordered);
 }
 
 }  // namespace
 
 void launch(Launcher& launcher, const op::Matmul& op) {
-  float* exact = exact_place(launcher, op.out);
-  const Product plain{
-      op.a.size(0), op.b.size(1), op.a.size(1), matrix_of(op.a), matrix_of(op.b), {exact, op.b.size(1)}, 1, op.addend};
+  const Matrix exact = exact_place(launcher, op.out);
+  const Product plain{op.a.size(0), op.b.size(1), op.a.size(1), matrix_of(op.a), matrix_of(op.b), exact, 1, op.addend};
   Product fused = plain;
   fused.bias = op.bias;
   fused.relu = op.activation == Activation::kRelu;
@@ -75,8 +86,8 @@ void launch(Launcher& launcher, const op::Matmul& op) {
 }
 
 void launch(Launcher& launcher, const op::Convolve& op) {
-  float* exact = exact_place(launcher, op.out);
-  convolve(launcher, kOutput, {op.in, op.weight, op.out}, exact, op.window);
+  const Matrix exact = exact_place(launcher, op.out);
+  convolve(launcher, kOutput, {op.in, op.weight, op.out}, exact.place, op.window);
   finish(launcher, op.out, exact, op.bias, op.activation);
 }
 

@@ -4,10 +4,26 @@
 namespace weft::cuda {
 namespace {
 
+// The highest of some scores, and the sum of exp(score - that).
+struct Powers {
+  float peak, sum;
+};
+
+WEFT_FUNCTOR Powers joined(const Powers& a, const Powers& b) {
+  const bool rises = a.peak < b.peak;
+  const Powers high = rises ? b : a;
+  const Powers low = rises ? a : b;
+  return {high.peak, high.sum + low.sum * expf(low.peak - high.peak)};
+}
+
 // Without the label's score, and without the best class unless that is wanted.
 WEFT_FUNCTOR op::ScoreSummary summarise(const Crew& crew, const float* scores, int64_t classes, bool wants_best) {
-  op::ScoreSummary summary{highest_of(crew, classes, [&](int64_t i) { return scores[i]; })};
-  summary.powers = sum_over(crew, classes, [&](int64_t i) { return expf(scores[i] - summary.peak); });
+  // In one pass, since a vocabulary's rows do not stay in the cache. The start is finite, so that no infinity is
+  // subtracted from another.
+  const Powers powers = crew.reduce(
+      classes, Powers{std::numeric_limits<float>::lowest(), 0}, [&](int64_t i) { return Powers{scores[i], 1}; },
+      [](const Powers& a, const Powers& b) { return joined(a, b); });
+  op::ScoreSummary summary{.peak = powers.peak, .powers = powers.sum};
   if (wants_best) {
     summary.best = -highest_of(
         crew, classes, [&](int64_t i) { return static_cast<float>(scores[i] == summary.peak ? -i : -classes); });
@@ -106,17 +122,22 @@ void launch(Launcher& launcher, const op::ClassLoss& op) {
   const auto summaries = addresses_of<op::ScoreSummary>(launcher, op.summaries);
   const auto* labels = op.labels.data<int32_t>();
   const float* scale = op.scale.data();
-  float* gradients = op.gradient.data();
+  const Numbers gradients(op.gradient);
+  const int64_t score_stride = op.scores.strides()[0];
+  const int64_t gradient_stride = op.gradient ? op.gradient.strides()[0] : 0;
   auto* verdicts = op.verdicts.data<op::Verdict>();
   float* losses = launcher.take(rows);
   const auto each_row = [=, from_logits = op.from_logits, loss_weight = op.weight] __device__(const Crew& crew,
                                                                                               int64_t row) {
-    const Scores scores{all.values + row * all.count, all.first, all.count};
+    const Scores scores{all.values + row * score_stride, all.first, all.count};
     const int32_t label = labels[row];
     const auto write = [&](float loss, const op::Verdict& verdict, const auto& slope) {
       if (crew.leads()) losses[row] = loss;
       if (crew.leads() && verdicts != nullptr) verdicts[row] = verdict;
-      if (gradients != nullptr) crew.each(all.count, [&](int64_t i) { gradients[row * all.count + i] = slope(i); });
+      if (!gradients) return;
+      crew.transform(all.count, slope, [&](int64_t i, float value) {
+        Piece<1>{row, i, row * gradient_stride + i}.put(gradients, Pack<1>{value});
+      });
     };
     if (label < 0) return write(0, {all.first == 0 ? -1.0F : 0}, [](int64_t) { return 0.0F; });
 
@@ -124,8 +145,8 @@ void launch(Launcher& launcher, const op::ClassLoss& op) {
         summaries.size() > 0 ? pooled(summaries, row) : summarise(crew, scores.values, all.count, verdicts != nullptr);
     if (summaries.size() == 0) whole.label_score = scores.of(label);
     if (!from_logits) whole = {0, whole.best, 1, whole.label_score};
-    const auto spread = [&](int64_t i) {
-      return smoothing / classes * (weights != nullptr ? weights[all.first + i] : 1);
+    const auto spread = [&, each = smoothing / classes](int64_t i) {
+      return each * (weights != nullptr ? weights[all.first + i] : 1);
     };
     const auto surprise = [&, log_sum = logf(whole.powers)](float score) { return log_sum + (whole.peak - score); };
     const float own = (1 - smoothing) * (weights != nullptr ? weights[label] : 1);
@@ -135,9 +156,10 @@ void launch(Launcher& launcher, const op::ClassLoss& op) {
     const float per_power = (own + static_cast<float>(spread_sum)) / whole.powers;
     const op::Verdict verdict =
         verdicts != nullptr ? judge(crew, scores, label, whole, surprise(whole.label_score)) : op::Verdict{};
+    const float factor = loss_weight * *scale;
     write(loss, verdict, [&](int64_t i) {
       const float predicted = from_logits ? expf(scores.values[i] - whole.peak) * per_power : 0;
-      return loss_weight * *scale * (predicted - spread(i) - (all.first + i == label ? own : 0));
+      return factor * (predicted - spread(i) - (all.first + i == label ? own : 0));
     });
   };
   for_each_row(launcher, rows, all.count, each_row);

@@ -15,8 +15,15 @@ struct Scaling {
         epsilon(of.epsilon),
         channels(of.in.size(1)) {}
 
-  WEFT_FUNCTOR float inverse_deviation(int64_t channel) const { return 1 / sqrtf(variance[channel] + epsilon); }
-  WEFT_FUNCTOR float gain(int64_t channel) const { return inverse_deviation(channel) * weight[channel]; }
+  WEFT_FUNCTOR float inverse_deviation(float of_variance) const { return 1 / sqrtf(of_variance + epsilon); }
+  template <class P>
+  WEFT_FUNCTOR typename P::Values inverse_deviations(const P& piece) const {
+    return lanewise([&](float own) { return inverse_deviation(own); }, piece.in_row().of(variance));
+  }
+  template <class P>
+  WEFT_FUNCTOR typename P::Values centred(const P& piece) const {
+    return piece.of(in) - piece.in_row().of(mean);
+  }
 
   const float *in, *mean, *variance, *weight;
   float epsilon;
@@ -40,9 +47,9 @@ void launch(Launcher& launcher, const op::ChannelMoments& op) {
   const float* in = op.in.data();
   float* moments = op.moments.data();
   // Distances from the first row. From zero, a large mean would drown the variance.
-  const auto term = [=] __device__(int64_t row, int64_t channel) {
-    const float distance = in[row * channels + channel] - in[channel];
-    return Pair{distance, distance * distance};
+  const auto term = [=] __device__(auto piece) {
+    const auto distance = piece.of(in) - piece.in_row().of(in);
+    return two(distance, distance * distance);
   };
   sum_columns(launcher, rows, channels, term, [=] __device__(int64_t channel, double sum, double squares) {
     const double distance = sum / static_cast<double>(rows);
@@ -76,26 +83,31 @@ void launch(Launcher& launcher, const op::PoolMoments& op) {
 void launch(Launcher& launcher, const op::NormaliseChannels& op) {
   const Scaling by(op.of);
   const Numbers out(op.out);
+  const Numbers rounded(op.rounded);
   const float* bias = op.bias.data();
   const float* addend = op.addend.data();
-  for_each(launcher, op.of.in.count(), [=, kind = op.activation] __device__(int64_t i) {
-    const int64_t channel = i % by.channels;
-    const float result = (by.in[i] - by.mean[channel]) * by.gain(channel) + bias[channel];
-    out.store(i, activated(kind, addend != nullptr ? result + addend[i] : result));
+  for_each_piece(launcher, op.of.in.size(0), by.channels, [=, kind = op.activation] __device__(auto piece) {
+    const auto more = piece.or_zeros(addend);
+    const auto centred = by.centred(piece);
+    const auto gains = by.inverse_deviations(piece) * piece.in_row().of(by.weight);
+    const auto results = activated(kind, centred * gains + piece.in_row().of(bias) + more);
+    piece.put(out, results);
+    if (rounded) piece.put(rounded, results);
   });
 }
 
 void launch(Launcher& launcher, const op::ChannelGradientSums& op) {
   const Scaling by(op.of);
-  const float* gradient = op.gradient.data();
+  const Gradient gradient(op.gradient, op.prelude);
   float* sums = op.sums.data();
-  const auto term = [=] __device__(int64_t row, int64_t channel) {
-    const int64_t i = row * by.channels + channel;
-    return Pair{gradient[i] * (by.in[i] - by.mean[channel]), gradient[i]};
+  const auto term = [=] __device__(auto piece) {
+    const auto in = piece.of(by.in);
+    const auto own = gradient.take(piece);
+    return two(own * (in - piece.in_row().of(by.mean)), own);
   };
   sum_columns(launcher, op.of.in.size(0), by.channels, term,
               [=] __device__(int64_t channel, double weighted, double plain) {
-                sums[channel] = static_cast<float>(weighted) * by.inverse_deviation(channel);
+                sums[channel] = static_cast<float>(weighted) * by.inverse_deviation(by.variance[channel]);
                 sums[by.channels + channel] = static_cast<float>(plain);
               });
 }
@@ -106,37 +118,35 @@ void launch(Launcher& launcher, const op::NormaliseChannelsGradient& op) {
   const float* gradient = op.gradient.data();
   const float* sums = op.sums.data();
   const float each = 1 / static_cast<float>(op.rows);
-  for_each(launcher, op.of.in.count(), [=] __device__(int64_t i) {
-    const int64_t channel = i % by.channels;
-    float own = gradient[i];
+  for_each_piece(launcher, op.of.in.size(0), by.channels, [=] __device__(auto piece) {
+    auto own = piece.of(gradient);
+    const auto centred = by.centred(piece);
+    const auto inverse = by.inverse_deviations(piece);
     if (sums != nullptr) {
-      const float slope = sums[channel] * each * by.inverse_deviation(channel);
-      own -= sums[by.channels + channel] * each + (by.in[i] - by.mean[channel]) * slope;
+      const auto slopes = piece.in_row().of(sums) * each * inverse;
+      own = own - (piece.in_row().of(sums + by.channels) * each + centred * slopes);
     }
-    out.store(i, own * by.gain(channel));
+    piece.put(out, own * (inverse * piece.in_row().of(by.weight)));
   });
 }
 
 void launch(Launcher& launcher, const op::NormaliseRows& op) {
-  const int64_t width = op.in.size(1);
-  const float each = 1 / static_cast<float>(width);
+  const float each = 1 / static_cast<float>(op.in.size(1));
   const Numbers out(op.out);
-  const float* all = op.in.data();
+  const float* in = op.in.data();
   const float* weight = op.weight.data();
   const float* bias = op.bias.data();
-  Pair* scales = op.scales.data<Pair>();
-  for_each_row(launcher, op.in.size(0), width,
-               [=, centred = op.centred, epsilon = op.epsilon] __device__(const Crew& crew, int64_t row) {
-                 const float* in = all + row * width;
-                 const float mean = centred ? each * sum_over(crew, width, [&](int64_t i) { return in[i]; }) : 0;
-                 const float variance =
-                     each * sum_over(crew, width, [&](int64_t i) { return (in[i] - mean) * (in[i] - mean); });
-                 const float scale = 1 / sqrtf(variance + epsilon);
-                 if (scales != nullptr && crew.leads()) scales[row] = {mean, scale};
-                 crew.each(width, [&](int64_t i) {
-                   out.store(row * width + i, (in[i] - mean) * scale * weight[i] + (bias != nullptr ? bias[i] : 0));
-                 });
-               });
+  auto* scales = op.scales.data<Two<float>>();
+  const auto each_row = [=, centred = op.centred, epsilon = op.epsilon] __device__(auto row) {
+    const float mean = centred ? each * row.sum([&](auto piece) { return piece.of(in); }) : 0;
+    const float variance = each * row.sum([&](auto piece) { return (piece.of(in) - mean) * (piece.of(in) - mean); });
+    const float scale = 1 / sqrtf(variance + epsilon);
+    if (scales != nullptr && row.crew.leads()) scales[row.index] = {mean, scale};
+    row.fill(out, [&](auto piece) {
+      return (piece.of(in) - mean) * scale * piece.in_row().of(weight) + piece.in_row().or_zeros(bias);
+    });
+  };
+  for_each_row_of_pieces(launcher, op.in.size(0), op.in.size(1), each_row);
 }
 
 void launch(Launcher& launcher, const op::NormaliseRowsGradient& op) {
@@ -145,10 +155,10 @@ void launch(Launcher& launcher, const op::NormaliseRowsGradient& op) {
   const float* in = op.in.data();
   const float* gradient = op.gradient.data();
   const float* weight = op.weight.data();
-  const Pair* scales = op.scales.data<Pair>();
-  const auto term = [=] __device__(int64_t row, int64_t column) {
-    const int64_t i = row * width + column;
-    return Pair{gradient[i] * (in[i] - scales[row].first) * scales[row].second, gradient[i]};
+  const auto* scales = op.scales.data<Two<float>>();
+  const auto term = [=] __device__(auto piece) {
+    const Two<float> scale = scales[piece.row];
+    return two(piece.of(gradient) * (piece.of(in) - scale.first) * scale.second, piece.of(gradient));
   };
   // First, since `out` may take the gradient's place.
   float* weight_gradient = op.weight_gradient.data();
@@ -158,16 +168,15 @@ void launch(Launcher& launcher, const op::NormaliseRowsGradient& op) {
     if (bias_gradient != nullptr) bias_gradient[column] = static_cast<float>(plain);
   });
   if (!op.out) return;
-  float* out = op.out.data();
-  for_each_row(launcher, op.in.size(0), width, [=, centred = op.centred] __device__(const Crew& crew, int64_t row) {
-    const int64_t start = row * width;
-    const float mean_gradient =
-        centred ? each * sum_over(crew, width, [&](int64_t i) { return gradient[start + i] * weight[i]; }) : 0;
-    const float slope =
-        each * scales[row].second * sum_over(crew, width, [&](int64_t i) { return term(row, i).first * weight[i]; });
-    crew.each(width, [&](int64_t i) {
-      const float own = gradient[start + i] * weight[i] - mean_gradient;
-      out[start + i] = (own - (in[start + i] - scales[row].first) * slope) * scales[row].second;
+  const Numbers out(op.out);
+  for_each_row_of_pieces(launcher, op.in.size(0), width, [=, centred = op.centred] __device__(auto row) {
+    const Two<float> scale = scales[row.index];
+    const auto weighted = [&](auto piece) { return piece.of(gradient) * piece.in_row().of(weight); };
+    const float slope = each * scale.second * scale.second *
+                        row.sum([&](auto piece) { return weighted(piece) * (piece.of(in) - scale.first); });
+    const float mean_gradient = centred ? each * row.sum(weighted) : 0;
+    row.fill(out, [&](auto piece) {
+      return (weighted(piece) - mean_gradient - (piece.of(in) - scale.first) * slope) * scale.second;
     });
   });
 }

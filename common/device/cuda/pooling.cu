@@ -1,89 +1,69 @@
 // Pooling of images and of sequences. Each gradient is gathered, not scattered, so that its sums have one order.
-#include "common/device/cuda/tools.cuh"
+#include "common/device/cuda/windows.cuh"
 
 namespace weft::cuda {
-namespace {
-
-// A number of channels-last images.
-struct Spot {
-  int64_t image, y, x, channel;
-};
-
-struct Images {
-  explicit Images(const Tensor& images) : channels(images.size(1)), height(images.size(2)), width(images.size(3)) {}
-
-  WEFT_FUNCTOR Spot spot(int64_t i) const {
-    const int64_t pixel = i / channels;
-    return {pixel / width / height, pixel / width % height, pixel % width, i % channels};
-  }
-  WEFT_FUNCTOR int64_t position(const Spot& at, int64_t y, int64_t x) const {
-    return ((at.image * height + y) * width + x) * channels + at.channel;
-  }
-
-  int64_t channels, height, width;
-};
-
-// Along one axis: the windows, of `count`, that hold this place.
-WEFT_FUNCTOR Range windows_over(int64_t place, const Window& window, int axis, int64_t count) {
-  const int64_t padded = place + window.pad[axis];
-  return {ceil_div(std::max<int64_t>(padded + 1 - window.kernel[axis], 0), window.stride[axis]),
-          std::min(padded / window.stride[axis] + 1, count)};
-}
-
-}  // namespace
 
 void launch(Launcher& launcher, const op::Pool& op) {
-  const Images full(op.in);
-  const Images pooled(op.out);
+  const Images full(op.in.shape()), pooled(op.out.shape());
+  const Axis down(op.window, 0), across(op.window, 1);
   const Numbers out(op.out);
   const float* in = op.in.data();
+  const float* bias = op.input_bias.data();
   auto* choices = op.choices.data<int32_t>();
-  for_each(launcher, op.out.count(),
-           [=, window = op.window, is_max = op.kind == op::Pooling::kMax] __device__(int64_t i) {
-             const Spot at = pooled.spot(i);
-             const int64_t top = at.y * window.stride[0] - window.pad[0];
-             const int64_t left = at.x * window.stride[1] - window.pad[1];
-             const Range rows = intersect(Range{top, top + window.kernel[0]}, Range{0, full.height});
-             const Range columns = intersect(Range{left, left + window.kernel[1]}, Range{0, full.width});
-             float total = 0;
-             float best = -INFINITY;
-             int64_t choice = (rows.begin - top) * window.kernel[1] + columns.begin - left;
-             for (int64_t y = rows.begin; y < rows.end; ++y) {
-               for (int64_t x = columns.begin; x < columns.end; ++x) {
-                 const float value = in[full.position(at, y, x)];
-                 total += value;
-                 if (!(value > best || std::isnan(value))) continue;
-                 best = value;
-                 choice = (y - top) * window.kernel[1] + x - left;
-               }
-             }
-             out.store(i, is_max ? best : total / static_cast<float>(window.kernel[0] * window.kernel[1]));
-             if (choices != nullptr) choices[i] = static_cast<int32_t>(choice);
-           });
+  const auto area = static_cast<float>(down.kernel * across.kernel);
+  const auto pool = [=, kind = op.input_activation, is_max = op.kind == op::Pooling::kMax] __device__(auto piece) {
+    constexpr int kWidth = decltype(piece)::kWidth;
+    const Pixel at = pooled.pixel(piece.row);
+    const Range rows = down.places_in(at.y, full.height);
+    const Range columns = across.places_in(at.x, full.width);
+    const int64_t corner = down.start_of(at.y) * across.kernel + across.start_of(at.x);
+    const auto biases = piece.in_row().or_zeros(bias);
+    Pack<kWidth> total{};
+    Pack<kWidth> best = total - INFINITY;
+    auto choice = lanewise(
+        [&](float) { return static_cast<int32_t>(rows.begin * across.kernel + columns.begin - corner); }, best);
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      for (int64_t x = columns.begin; x < columns.end; ++x) {
+        const auto values =
+            activated(kind, piece.moved_to(full.position(at.image, y, x) + piece.column).of(in) + biases);
+        total = total + values;
+        for (int lane = 0; lane < kWidth; ++lane) {
+          if (!(values[lane] > best[lane] || std::isnan(values[lane]))) continue;
+          best[lane] = values[lane];
+          choice[lane] = static_cast<int32_t>(y * across.kernel + x - corner);
+        }
+      }
+    }
+    piece.put(out, is_max ? best : lanewise([&](float sum) { return sum / area; }, total));
+    if (choices != nullptr) piece.put(choices, choice);
+  };
+  for_each_piece(launcher, op.out.count() / pooled.channels, pooled.channels, pool);
 }
 
 void launch(Launcher& launcher, const op::PoolGradient& op) {
-  const Images full(op.out);
-  const Images pooled(op.gradient);
+  const Images full(op.out.shape()), pooled(op.gradient.shape());
+  const Axis down(op.window, 0), across(op.window, 1);
   const Numbers out(op.out);
   const float* gradient = op.gradient.data();
   const auto* choices = op.choices.data<int32_t>();
-  for_each(launcher, op.out.count(),
-           [=, window = op.window, is_max = op.kind == op::Pooling::kMax] __device__(int64_t i) {
-             const Spot at = full.spot(i);
-             const Range rows = windows_over(at.y, window, 0, pooled.height);
-             const Range columns = windows_over(at.x, window, 1, pooled.width);
-             float total = 0;
-             for (int64_t y = rows.begin; y < rows.end; ++y) {
-               for (int64_t x = columns.begin; x < columns.end; ++x) {
-                 const int64_t from = pooled.position(at, y, x);
-                 const int64_t place = (at.y + window.pad[0] - y * window.stride[0]) * window.kernel[1] + at.x +
-                                       window.pad[1] - x * window.stride[1];
-                 if (!is_max || choices[from] == place) total += gradient[from];
-               }
-             }
-             out.store(i, is_max ? total : total / static_cast<float>(window.kernel[0] * window.kernel[1]));
-           });
+  const auto area = static_cast<float>(down.kernel * across.kernel);
+  const auto unpool = [=, is_max = op.kind == op::Pooling::kMax] __device__(auto piece) {
+    const Pixel at = full.pixel(piece.row);
+    const Range rows = down.windows_over(at.y, pooled.height);
+    const Range columns = across.windows_over(at.x, pooled.width);
+    typename decltype(piece)::Values total{};
+    for (int64_t y = rows.begin; y < rows.end; ++y) {
+      for (int64_t x = columns.begin; x < columns.end; ++x) {
+        const auto from = piece.moved_to(pooled.position(at.image, y, x) + piece.column);
+        const auto place = static_cast<int32_t>((at.y - down.start_of(y)) * across.kernel + at.x - across.start_of(x));
+        const auto if_chosen = [&](float term, int32_t choice) { return choice == place ? term : 0.0F; };
+        const auto terms = from.of(gradient);
+        total = total + (is_max ? lanewise(if_chosen, terms, from.of(choices)) : terms);
+      }
+    }
+    piece.put(out, is_max ? total : lanewise([&](float sum) { return sum / area; }, total));
+  };
+  for_each_piece(launcher, op.out.count() / full.channels, full.channels, unpool);
 }
 
 void launch(Launcher& launcher, const op::PoolSteps& op) {

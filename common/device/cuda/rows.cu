@@ -14,10 +14,12 @@ struct SortedEntries {
     return int64_t{rows[at]} < table_rows && (at == 0 || rows[at - 1] != rows[at]);
   }
 
-  WEFT_FUNCTOR float sum_from(int64_t at, const float* values, int64_t width, int64_t column) const {
-    float sum = 0;
-    for (int64_t next = at; next < count && rows[next] == rows[at]; ++next)
-      sum += values[entries[next] * width + column];
+  // For a piece of the entry that leads.
+  template <class P>
+  WEFT_FUNCTOR typename P::Values sum_from(const P& piece, const float* values, int64_t width) const {
+    typename P::Values sum{};
+    for (int64_t next = piece.row; next < count && rows[next] == rows[piece.row]; ++next)
+      sum = sum + piece.moved_to(entries[next] * width + piece.column).of(values);
     return sum;
   }
 
@@ -46,13 +48,15 @@ void launch(Launcher& launcher, const op::GatherRows& op) {
   const RowNames names(op.rows, op.table ? op.table.size(0) : width);
   const float* table = op.table.data();
   float* out = op.out.data();
-  for_each(launcher, op.out.count(), [=] __device__(int64_t i) {
-    const int64_t row = names[i / width];
+  for_each_piece(launcher, op.out.size(0), width, [=] __device__(auto piece) {
+    const int64_t row = names[piece.row];
+    typename decltype(piece)::Values values{};
     if (table == nullptr) {
-      out[i] = row == i % width ? 1 : 0;
-    } else {
-      out[i] = row >= 0 ? table[row * width + i % width] : 0;
+      for (int lane = 0; lane < decltype(piece)::kWidth; ++lane) values[lane] = row == piece.column + lane ? 1 : 0;
+    } else if (row >= 0) {
+      values = piece.moved_to(row * width + piece.column).of(table);
     }
+    piece.put(out, values);
   });
 }
 
@@ -62,15 +66,16 @@ void launch(Launcher& launcher, const op::ScatterRows& op) {
   const float* values = op.values.data();
   float* table = op.table.data();
   if (!op.summing) {
-    return for_each(launcher, op.values.count(), [=] __device__(int64_t i) {
-      if (const int64_t row = names[i / width]; row >= 0) table[row * width + i % width] = values[i];
+    return for_each_piece(launcher, op.values.size(0), width, [=] __device__(auto piece) {
+      if (const int64_t row = names[piece.row]; row >= 0)
+        piece.moved_to(row * width + piece.column).put(table, piece.of(values));
     });
   }
   launch(launcher, op::Sum{op.table, {}});
   const SortedEntries sorted = sort_entries(launcher, names, op.values.size(0));
-  for_each(launcher, op.values.count(), [=] __device__(int64_t i) {
-    const int64_t at = i / width;
-    if (sorted.leads(at)) table[sorted.rows[at] * width + i % width] = sorted.sum_from(at, values, width, i % width);
+  for_each_piece(launcher, op.values.size(0), width, [=] __device__(auto piece) {
+    if (sorted.leads(piece.row))
+      piece.moved_to(sorted.rows[piece.row] * width + piece.column).put(table, sorted.sum_from(piece, values, width));
   });
 }
 
@@ -81,11 +86,12 @@ void launch(Launcher& launcher, const op::MergeRows& op) {
   const float* values = op.values.data();
   float* merged = op.merged.data();
   auto* merged_ids = op.merged_ids.data<int32_t>();
-  for_each(launcher, op.values.count(), [=] __device__(int64_t i) {
-    const int64_t at = i / width;
-    const int64_t entry = sorted.entries[at];
-    merged[entry * width + i % width] = sorted.leads(at) ? sorted.sum_from(at, values, width, i % width) : 0;
-    if (i % width == 0) merged_ids[entry] = sorted.leads(at) ? names.ids[entry] : -1;
+  for_each_piece(launcher, op.values.size(0), width, [=] __device__(auto piece) {
+    const int64_t entry = sorted.entries[piece.row];
+    const bool leads = sorted.leads(piece.row);
+    piece.moved_to(entry * width + piece.column)
+        .put(merged, leads ? sorted.sum_from(piece, values, width) : typename decltype(piece)::Values{});
+    if (piece.column == 0) merged_ids[entry] = leads ? names.ids[entry] : -1;
   });
 }
 

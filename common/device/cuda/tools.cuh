@@ -1,14 +1,10 @@
 // What kernels are written with.
 #pragma once
 
-#include <cuda_bf16.h>
-
 #include <cmath>
 
-#include "common/device/cuda/grid.cuh"
 #include "common/device/cuda/kernels.h"
-
-#define WEFT_FUNCTOR __device__ inline
+#include "common/device/cuda/pieces.cuh"
 
 namespace weft::cuda {
 
@@ -24,38 +20,57 @@ WEFT_FUNCTOR V log_of_one_plus(V x) { return log1pf(x); }
 
 // Returns body(kind), with the kind as a compile-time constant. All threads take one branch, so that costs nothing.
 template <Activation kLast = Activation::kSilu, class Body>
-WEFT_FUNCTOR float with_activation(Activation kind, Body body) {
+WEFT_FUNCTOR auto with_activation(Activation kind, Body body) {
   if constexpr (kLast != Activation::kNone) {
     if (kind != kLast) return with_activation<Activation{static_cast<uint8_t>(kLast) - 1}>(kind, body);
   }
   return body(std::integral_constant<Activation, kLast>());
 }
 
-template <Activation kLast = Activation::kTanh>
-WEFT_FUNCTOR float activated(Activation kind, float x, ActivationConstants constants = {}) {
-  return with_activation<kLast>(kind, [&](auto fixed) { return activate<decltype(fixed)::value>(x, constants); });
+template <Activation kLast = Activation::kTanh, int kWidth>
+WEFT_FUNCTOR Pack<kWidth> activated(Activation kind, const Pack<kWidth>& values, ActivationConstants constants = {}) {
+  return with_activation<kLast>(kind, [&](auto fixed) {
+    return lanewise([&](float x) { return activate<decltype(fixed)::value>(x, constants); }, values);
+  });
 }
 
-// Numbers that may be kept as bfloat16.
-class Numbers {
- public:
-  explicit Numbers(const Place& place) : address_(place.address), narrow_(place.type == DataType::kBFloat16) {}
+template <int kWidth>
+WEFT_FUNCTOR Pack<kWidth> gated(Activation kind, const Pack<kWidth>& gradients, const Pack<kWidth>& ys,
+                                ActivationConstants constants) {
+  return with_activation(kind, [&](auto fixed) {
+    return lanewise(
+        [&](float gradient, float y) { return activation_gradient<decltype(fixed)::value>(gradient, y, constants); },
+        gradients, ys);
+  });
+}
 
-  WEFT_FUNCTOR float operator[](int64_t i) const {
-    return narrow_ ? __bfloat162float(static_cast<const __nv_bfloat16*>(address_)[i])
-                   : static_cast<const float*>(address_)[i];
-  }
-  WEFT_FUNCTOR void store(int64_t i, float value) const {
-    if (narrow_) {
-      static_cast<__nv_bfloat16*>(address_)[i] = __float2bfloat16_rn(value);
-    } else {
-      static_cast<float*>(address_)[i] = value;
-    }
+// A gradient, and its op::Prelude.
+struct Gradient {
+  Gradient(const Place& place, const op::Prelude& prelude)
+      : in(place),
+        y(prelude.y),
+        rounded(prelude.rounded),
+        addend(prelude.addend.data()),
+        exact(prelude.exact.data()),
+        kind(prelude.kind),
+        constants(prelude.constants) {}
+
+  // Once for each piece.
+  template <class P>
+  WEFT_FUNCTOR typename P::Values take(const P& piece) const {
+    const auto more = piece.or_zeros(addend);
+    auto values = piece.of(in);
+    values = y ? gated(kind, values + more, piece.of(y), constants) : values + more;
+    if (exact != nullptr) piece.put(exact, values);
+    if (rounded) piece.put(rounded, values);
+    return values;
   }
 
- private:
-  void* address_;
-  bool narrow_;
+  Numbers in, y, rounded;
+  const float* addend;
+  float* exact;
+  Activation kind;
+  ActivationConstants constants;
 };
 
 // A list from the host. A short one is among the kernel's arguments, and a long one is first written to scratch memory.
@@ -72,15 +87,15 @@ class List {
   }
 
   static List of(Launcher& launcher, const std::vector<T>& items) {
-    constexpr int64_t kAtOnce = 64;
+    constexpr int64_t kInOneLaunch = 64;
     List list;
     list.size_ = static_cast<int>(items.size());
     std::copy_n(items.begin(), std::min(list.size_, kShort), list.few_);
     if (list.size_ <= kShort) return list;
     T* all = launcher.take<T>(list.size_);
-    for (int64_t first = 0; first < list.size_; first += kAtOnce) {
-      std::array<T, kAtOnce> some{};
-      const int64_t count = std::min(kAtOnce, list.size_ - first);
+    for (int64_t first = 0; first < list.size_; first += kInOneLaunch) {
+      std::array<T, kInOneLaunch> some{};
+      const int64_t count = std::min(kInOneLaunch, list.size_ - first);
       std::copy_n(items.begin() + first, count, some.begin());
       for_each(launcher, count, [=] __device__(int64_t i) { all[first + i] = some[i]; });
     }
@@ -111,40 +126,16 @@ WEFT_FUNCTOR float highest_of(const Crew& crew, int64_t columns, Term term) {
   return crew.reduce(columns, -INFINITY, term, [](float a, float b) { return fmaxf(a, b); });
 }
 
-// Two sums that are taken in one pass.
-struct Pair {
-  float first, second;
-};
-
-// Sums term(row, column), a Pair, over the rows, and calls finish(column, first, second). Threads first sum a few rows
-// each, side by side in memory, and their sums are then added in double precision. The order is fixed by the sizes.
-template <class Term, class Finish>
-void sum_columns(Launcher& launcher, int64_t rows, int64_t columns, Term term, Finish finish) {
-  constexpr int64_t kThreads = int64_t{1} << 18;
-  constexpr int64_t kFewestRows = 16;
-  const int64_t parts = std::min(ceil_div(rows, kFewestRows), ceil_div(kThreads, columns));
-  Pair* sums = launcher.take<Pair>(parts * columns);
-  for_each(launcher, parts * columns, [=] __device__(int64_t i) {
-    Pair sum{};
-    for (int64_t row = i / columns; row < rows; row += parts) {
-      const Pair terms = term(row, i % columns);
-      sum = {sum.first + terms.first, sum.second + terms.second};
-    }
-    sums[i] = sum;
-  });
-  for_each_row(launcher, columns, parts, [=] __device__(const Crew& crew, int64_t column) {
-    const auto first = sum_over<double>(crew, parts, [&](int64_t part) { return sums[part * columns + column].first; });
-    const auto second =
-        sum_over<double>(crew, parts, [&](int64_t part) { return sums[part * columns + column].second; });
-    if (crew.leads()) finish(column, first, second);
-  });
-}
-
 // total[0] = the sum of term(i).
 template <class Term>
 void sum_all(Launcher& launcher, float* total, int64_t count, Term term) {
   sum_columns(
-      launcher, count, 1, [=] __device__(int64_t i, int64_t) { return Pair{term(i), 0}; },
+      launcher, count, 1,
+      [=] __device__(auto piece) {
+        typename decltype(piece)::Values values{};
+        values[0] = term(piece.row);
+        return two(values);
+      },
       [=] __device__(int64_t, double sum, double) { *total = static_cast<float>(sum); });
 }
 
