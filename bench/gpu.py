@@ -12,7 +12,6 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -42,19 +41,24 @@ class Budget:
         self.end = time.monotonic() + seconds
 
     def attempt(self, command: runs.Command, most: float = math.inf, **settings: str) -> tuple[str, str]:
+        return self.finish(start(command, **settings), most)
+
+    def finish(self, process: subprocess.Popen[str], most: float = math.inf) -> tuple[str, str]:
         """Gives a verdict, and the output."""
-        seconds = min(most, self.end - time.monotonic())
-        if seconds < 1:
-            return "no time", ""
         try:
-            done = subprocess.run(
-                command, env=os.environ | settings, timeout=seconds, capture_output=True, text=True, check=False
-            )
+            output, errors = process.communicate(timeout=min(most, self.end - time.monotonic()))
         except subprocess.TimeoutExpired:
-            return "timed out", ""
-        if done.returncode != 0:
-            print(f"\n{' '.join(map(str, command))}:\n{(done.stdout + done.stderr)[-2500:]}", file=sys.stderr)
-        return "passed" if done.returncode == 0 else "FAILED", done.stdout
+            process.kill()
+            process.wait()
+            return "no time", ""
+        if process.returncode != 0:
+            print(f"\n{process.args!r}:\n{(output + errors)[-2500:]}", file=sys.stderr)
+        return "passed" if process.returncode == 0 else "FAILED", output
+
+
+def start(command: runs.Command, **settings: str) -> subprocess.Popen[str]:
+    pipe = subprocess.PIPE
+    return subprocess.Popen(command, env=os.environ | settings, stdin=pipe, stdout=pipe, stderr=pipe, text=True)
 
 
 def find_libraries() -> None:
@@ -92,20 +96,25 @@ def time_weft(budget: Budget, workload: str, bf16: bool, out: Path) -> float | s
     return runs.median_step(out) if verdict == "passed" else verdict
 
 
-def time_torch(budget: Budget, workload: str, bf16: bool, *options: str, seconds: float = 0.3) -> float | str:
-    peer: runs.Command = [sys.executable, PEERS / "torch_peer.py", workload, "--device=cuda", "--threads=2"]
-    verdict, output = budget.attempt([*peer, f"--seconds={seconds}", *options, *["--bf16"] * bf16])
-    return runs.step_of(runs.Finished(output, 0, 0)) if verdict == "passed" else verdict
+def peer_command(workload: str, bf16: bool, *options: str) -> runs.Command:
+    peer = PEERS / "torch_peer.py"
+    return [sys.executable, peer, workload, "--device=cuda", "--threads=2", *options, *["--bf16"] * bf16]
+
+
+def time_torch(budget: Budget, rows: list[tuple[str, bool]], *options: str) -> list[float | str]:
+    """They load at once, which takes longer than their steps, and are then timed one at a time."""
+    peers = [start(peer_command(*row, "--wait", "--seconds=0.4", *options)) for row in rows]
+    for peer in peers:
+        assert peer.stdout is not None
+        peer.stdout.readline()
+    results = [budget.finish(peer) for peer in peers]
+    return [runs.step_of(runs.Finished(out, 0, 0)) if verdict == "passed" else verdict for verdict, out in results]
 
 
 def compare(budget: Budget, rows: list[tuple[str, bool]]) -> bool:
     """Column by column, so that only the last and slowest is cut short if time runs out."""
-    timers: list[Callable[[str, bool], float | str]] = [
-        lambda workload, bf16: time_weft(budget, workload, bf16, ROOT / "build/gpu-run"),
-        partial(time_torch, budget),
-        lambda workload, bf16: time_torch(budget, workload, bf16, "--compile"),
-    ]
-    columns = [[timer(*row) for row in rows] for timer in timers]
+    own = [time_weft(budget, *row, ROOT / "build/gpu-run") for row in rows]
+    columns = [own, time_torch(budget, rows), time_torch(budget, rows, "--compile")]
     print_head(["Job, ms a step", "Weft", "PyTorch", "torch.compile, CUDA graphs", "Fastest peer / Weft"])
     for (workload, bf16), weft, *peers in zip(rows, *columns, strict=True):
         times = [peer for peer in peers if isinstance(peer, float)]
@@ -132,8 +141,8 @@ def main() -> int:
     first = Budget(args.seconds * (0.4 if rows else 1))
     with ThreadPoolExecutor(max(1, CORES // 2)) as pool:
         # torch.compile takes minutes, so its cache is filled while the checks run, and before anything is timed.
-        for workload, bf16 in rows:
-            pool.submit(time_torch, first, workload, bf16, "--compile", seconds=0)
+        for workload, bf16 in reversed(rows):
+            pool.submit(first.attempt, peer_command(workload, bf16, "--compile", "--seconds=0"))
         passed = args.only == "speed" or check(first, cards)
     return 0 if (not rows or compare(whole, rows)) and passed else 1
 

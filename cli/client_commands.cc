@@ -210,7 +210,7 @@ void check_health(Client& client, bool as_node) {
   constexpr double kSecondsToAnswer = 3;
   const wire::Reply cluster = status_of(client, 0, kSecondsToAnswer);
   if (as_node &&
-      std::ranges::count(cluster.members(), host_name(), [](const auto& member) { return member.host_name(); }) == 0) {
+      !std::ranges::contains(cluster.members(), host_name(), [](const auto& member) { return member.host_name(); })) {
     throw RunError("the coordinator has no member on {}", host_name());
   }
 }

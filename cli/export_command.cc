@@ -24,7 +24,7 @@ using Outputs = std::vector<std::pair<std::string, int>>;
 Outputs choose_outputs(const Graph& graph, const std::vector<std::string>& names) {
   Outputs outputs;
   const auto add = [&](const std::string& name, int source) {
-    if (std::ranges::count(outputs, std::pair(name, source)) == 0) outputs.emplace_back(name, source);
+    if (!std::ranges::contains(outputs, std::pair(name, source))) outputs.emplace_back(name, source);
   };
   for (const std::string& name : names) add(name, find_layer(graph, name));
   for (const GraphLayer& layer : graph.layers | std::views::reverse) {

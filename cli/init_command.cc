@@ -202,7 +202,7 @@ class TableDraft {
           "missing: FILL  # some cells have no value: a number gets the mean, and a row without a label is left out");
     if (!embeds) {
       settings_.emplace_back("# Every other column is an input: numbers are standardised, and text is one-hot.");
-      settings_.insert(settings_.end(), exceptions.begin(), exceptions.end());
+      settings_.append_range(exceptions);
       return "";
     }
     settings_.emplace_back("# Columns that are in no input are not used.");
@@ -297,7 +297,7 @@ Draft draft_for_text(const Subject& subject) {
   constexpr int64_t kMostSteps = 2000;
   constexpr int64_t kMostEpochs = 30;
   const Bytes file = map_file(subject.options.data);
-  if (file.text().substr(0, 4096).find('\0') != std::string_view::npos && !file.text().starts_with("\xFF\xFE")) {
+  if (file.text().substr(0, 4096).contains('\0') && !file.text().starts_with("\xFF\xFE")) {
     throw InputError("{} is not text; give a CSV file, a text file, or a folder with a folder of images for each class",
                      subject.options.data.string());
   }
@@ -336,7 +336,7 @@ std::string init_job(const InitOptions& options) {
 
   const std::string ending = absl::AsciiStrToLower(options.data.extension().string());
   const bool is_table =
-      std::ranges::count(std::array{".csv", ".tsv", ".tab", ".psv", ".data", ".xls", ".xlsx"}, ending) > 0 ||
+      std::ranges::contains(std::array{".csv", ".tsv", ".tab", ".psv", ".data", ".xls", ".xlsx"}, ending) ||
       !options.label.empty() || !options.dialect.delimiter.empty();
   const Draft draft = fs::is_directory(options.data, error) ? draft_for_images(subject)
                       : is_table                            ? TableDraft(subject).write()

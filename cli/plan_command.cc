@@ -69,7 +69,7 @@ Table layer_table(const Graph& graph, const plan::Plan& plan) {
   std::vector<Connections> before(layers.size());
   std::vector<Connections> after(layers.size());
   for (const plan::Part& part : plan.parts()) {
-    if (std::ranges::count(group.workers, part.worker()) > 0)
+    if (std::ranges::contains(group.workers, part.worker()))
       (part.has_exchange() ? before : after)[part.layer()].add(plan, part);
   }
   const std::vector<Division> divisions = choose_divisions(graph, plan.cluster().strategy(), group);

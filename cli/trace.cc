@@ -26,7 +26,7 @@ Trace::Trace(const Graph& graph, const plan::Plan& plan) {
 
 void Trace::add(int node, const wire::TimeUse& time) {
   std::vector<Span>& spans = nodes_.at(node).spans;
-  spans.insert(spans.end(), time.spans().begin(), time.spans().end());
+  spans.append_range(time.spans());
 }
 
 std::string Trace::Node::layer_of(const Span& span) const {

@@ -21,7 +21,7 @@ std::vector<std::filesystem::path> control_groups(const std::string& controller)
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);
     const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    if (!controllers.empty() && !("," + controllers + ",").contains("," + controller + ",")) continue;
     groups.emplace_back("/sys/fs/cgroup/" + controllers);
     for (const auto& name : std::filesystem::path(line.substr(second + 2))) groups.push_back(groups.back() / name);
   }

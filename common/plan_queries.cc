@@ -12,7 +12,7 @@ int worker_count(const plan::Plan& plan) {
 
 bool is_used(const plan::Plan& plan, int node) {
   if (plan.nodes(node).role() == plan::Node::SERVER) return !plan.cluster().strategy().spares_servers();
-  return std::ranges::count(plan.parts(), node, &plan::Part::worker) > 0;
+  return std::ranges::contains(plan.parts(), node, &plan::Part::worker);
 }
 
 double samples_per_step(const plan::Plan& plan) {

@@ -18,7 +18,7 @@ std::optional<uint64_t> choose_job(const Overview& overview, std::string_view qu
   for (std::string_view part : absl::StrSplit(query, '&')) {
     if (!absl::ConsumePrefix(&part, "job=")) continue;
     uint64_t id = 0;
-    const bool exists = absl::SimpleAtoi(part, &id) && std::ranges::count(jobs, id, &JobRecord::id) > 0;
+    const bool exists = absl::SimpleAtoi(part, &id) && std::ranges::contains(jobs, id, &JobRecord::id);
     return exists ? std::optional(id) : std::nullopt;
   }
   if (overview.running != 0 || jobs.empty()) return overview.running;

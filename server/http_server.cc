@@ -37,7 +37,7 @@ bool is_welcome(std::string_view host, const HttpSettings& settings) {
   const auto is_name = [&](const std::string& known) { return absl::EqualsIgnoreCase(known, name); };
   error_code no_address;
   asio::ip::make_address_v4(name, no_address);
-  return !no_address || name.find('.') == std::string::npos || is_name(settings.listen.host) ||
+  return !no_address || !name.contains('.') || is_name(settings.listen.host) ||
          std::ranges::any_of(settings.names, is_name);
 }
 

@@ -136,7 +136,7 @@ std::vector<std::string> JobStore::run_files(uint64_t id) const { return RunFold
 
 std::string JobStore::read(const wire::Request::Read& request) const {
   const uint64_t id = request.job();
-  if (!request.file().empty() && std::ranges::count(run_files(id), request.file()) == 0) {
+  if (!request.file().empty() && !std::ranges::contains(run_files(id), request.file())) {
     throw InputError("job {} has no file {:?}", id, request.file());
   }
   const fs::path path = request.file().empty() ? folder(id) / kLogFile : run_folder(id) / request.file();

@@ -75,14 +75,14 @@ std::vector<std::string> RunFolder::files_in(const fs::path& path) {
     std::error_code absent;
     if (fs::exists(fs::symlink_status(path / name, absent))) names.emplace_back(name);
   }
-  std::ranges::copy(EventFiles::files_in(path), std::back_inserter(names));
+  names.append_range(EventFiles::files_in(path));
   const std::vector<fs::path> checkpoints = Checkpoints::files_in(path / kCheckpoints);
   if (!checkpoints.empty()) names.push_back(kCheckpoints / checkpoints.front().filename());
   return names;
 }
 
 bool RunFolder::is_own(const fs::path& name) {
-  return std::ranges::count(kFiles, name.string()) > 0 || EventFiles::is_own(name) ||
+  return std::ranges::contains(kFiles, name.string()) || EventFiles::is_own(name) ||
          (name.parent_path() == kCheckpoints && name.extension() == ".safetensors");
 }
 

@@ -112,7 +112,7 @@ Scoreboard::Scoreboard(const plan::Plan& plan, int64_t first_step) : plan_(plan)
 
 std::vector<StepResult> Scoreboard::add(int worker, const wire::Report& report) {
   if (report.has_test()) tests_.at(worker).push_back(report.test());
-  std::ranges::copy(report.steps(), std::back_inserter(turns_.at(turn_of(plan_.cluster(), worker)).at(worker)));
+  turns_.at(turn_of(plan_.cluster(), worker)).at(worker).append_range(report.steps());
 
   std::vector<StepResult> finished;
   for (;;) {

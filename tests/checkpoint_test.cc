@@ -247,7 +247,7 @@ TEST_F(Resuming, ATensorOverTwoGibibytesCrossesTheWireSavesAndLoadsThroughAFixed
             layer { flatten {} } layer { softmax_loss {} } })");
   const auto run = [&](const Words& options) {
     Words words{"train", large, "--processes"};
-    words.insert(words.end(), options.begin(), options.end());
+    words.append_range(options);
     Weft weft(words);
     int64_t peak = 0;
     while (const int64_t now = kilobytes_of(weft.pid(), "VmHWM")) {

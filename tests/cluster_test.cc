@@ -63,7 +63,7 @@ TEST_F(Cluster, TrainListensUntilItsNodesHaveJoinedAndThenDismissesThem) {
               scratch / "run", "--secret-file", secret});
   address = await_listening(train);
   start_node("worker", data);
-  ASSERT_TRUE(eventually([&] { return train.errors().find("server 0 to join") != std::string::npos; }));
+  ASSERT_TRUE(eventually([&] { return train.errors().contains("server 0 to join"); }));
   expect_refusal({"status"}, "that is a `weft train`");
   start_node("server", data);
   ASSERT_EQ(train.wait(), 0) << train.errors();

@@ -168,8 +168,7 @@ class Failure : public Command {
   void expect_recovery(const std::string& message) {
     ASSERT_TRUE(eventually([&] {
       const std::string errors = weft.errors();
-      return errors.find(message) != std::string::npos &&
-             errors.find("samples/s", errors.find("recovering")) != std::string::npos;
+      return errors.contains(message) && errors.find("samples/s", errors.find("recovering")) != std::string::npos;
     })) << weft.errors();
     kill(weft.pid(), SIGINT);
     EXPECT_EQ(weft.wait(), 1);

@@ -224,7 +224,7 @@ TEST_F(Wire, TheTensorPortNeedsTheSecretAndTakesEachPasswordOnceAndNothingUnseal
     for (const std::string& frame : {envelope.SerializeAsString(), std::string()})
       socket.send(zmq::buffer(frame), zmq::send_flags::sndmore);
     socket.send(zmq::buffer(mark));
-    const auto has_passed = [&](const std::string& text) { return relay.seen().find(text) != std::string::npos; };
+    const auto has_passed = [&](const std::string& text) { return relay.seen().contains(text); };
     // The end of an ERROR command with the status 400. libzmq 4.3.5 garbles its first letter.
     EXPECT_TRUE(eventually([&] { return has_passed(mark) || has_passed("RROR\003400"); }));
     return has_passed(mark);

@@ -172,7 +172,7 @@ TEST_F(Planner, MeasuresEveryKindOfLayerAndASavedPlanRepeatsBitForBit) {
   const Words train{"train", job, "--set", "cluster { workers: 3 shares: [2, 1, 1] }", "--processes"};
   const auto with = [&](const Words& more) {
     Words words = train;
-    words.insert(words.end(), more.begin(), more.end());
+    words.append_range(more);
     return words;
   };
   output_of(with({"--out", scratch / "first"}));

@@ -272,7 +272,7 @@ TEST_F(Using, AnyLayerOfAnyWeightsGivesWhatAPlainLoopDoes) {
   train();
   const auto check = [&](const Arguments& choice, const std::string& file) {
     Arguments arguments{"predict", out, scratch / "x.npy"};
-    arguments.insert(arguments.end(), choice.begin(), choice.end());
+    arguments.append_range(choice);
     const Rows chances = rows_of(run(arguments));
     arguments.insert(arguments.end(), {"--layer", "bend"});
     const Rows bent = rows_of(run(arguments));

@@ -3,9 +3,9 @@ name: weft-readers
 channels:
   - conda-forge
 dependencies:
-  - python=3.13
+  - python
   - numpy
-  - onnx=1.20
-  - onnxruntime=1.24=*cpu
+  - onnx=1.22
+  - onnxruntime=1.26=*cpu
   - prometheus_client
   - tensorboard=2.20

@@ -1,9 +1,11 @@
 """Times PyTorch's training step on one of ../jobs, and prints JSON. Under torchrun it uses DDP on gloo."""
 
 import argparse
+import importlib
 import json
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -53,6 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--tensor-parallel", action="store_true", help="instead of DDP, for mlp and wide")
     parser.add_argument("--threads", type=int, required=True)
     parser.add_argument("--seconds", type=float, default=3, help="0 for a single step")
+    parser.add_argument("--wait", action="store_true", help="prints a line once loaded, and starts when input ends")
     return parser.parse_args()
 
 
@@ -68,6 +71,11 @@ def main() -> None:
     shape = (workload.shape[0] // (1 if args.tensor_parallel else ranks), *workload.shape[1:])
     layout = torch.channels_last if len(shape) == 4 else torch.preserve_format
     model = workload.build().to(args.device, memory_format=layout)
+    if args.wait:
+        # Otherwise loaded on first use, which takes seconds.
+        importlib.import_module("torch._inductor.compile_fx")
+        print("loaded", flush=True)
+        sys.stdin.read()
 
     def draw() -> torch.Tensor:
         inputs = torch.randint(workload.vocabulary, shape) if workload.vocabulary else torch.randn(shape)

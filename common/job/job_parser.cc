@@ -38,7 +38,7 @@ std::string describe_unknown_field(const std::string& type, const std::string& g
 // The values of every enum field with this name, in this message or below it.
 void collect_enum_values(const protobuf::Descriptor* message, const std::string& field_name,
                          std::vector<const protobuf::Descriptor*>& seen, std::vector<std::string>& values) {
-  if (std::ranges::count(seen, message) > 0) return;
+  if (std::ranges::contains(seen, message)) return;
   seen.push_back(message);
   for (int i = 0; i < message->field_count(); ++i) {
     const protobuf::FieldDescriptor* field = message->field(i);

@@ -9,7 +9,7 @@ namespace {
 
 using enum Transfer::Kind;
 
-void append(Script& script, const Script& more) { script.insert(script.end(), more.begin(), more.end()); }
+void append(Script& script, const Script& more) { script.append_range(more); }
 
 // Those whose gradients count towards one norm with this node's.
 std::vector<int> fellow_owners(const plan::Plan& plan, int node) {
@@ -82,7 +82,7 @@ void ShardUpdate::add_rows(int bucket, const std::vector<TouchedRows>& own) {
   Script releases;
   for (int i = 0; i < table.users_size(); ++i) {
     if (table.users(i) == shard_.node_) {
-      shares.insert(shares.end(), own.begin(), own.end());
+      shares.append_range(own);
       continue;
     }
     const RowParcel parcel(plan_, bucket, Tensor(RowParcel::shape(plan_, bucket, table.touched_rows(i))));

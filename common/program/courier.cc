@@ -74,7 +74,7 @@ void Courier::flush() {
 
 Action Courier::compile_reclaim(const Transfer& transfer) {
   return [this, &outlet = channels_.outlet(transfer.edge)](int64_t) {
-    if (std::ranges::count(departures_, &outlet, &Departure::outlet) == 0 && channels_.is_reclaimed(outlet)) return;
+    if (!std::ranges::contains(departures_, &outlet, &Departure::outlet) && channels_.is_reclaimed(outlet)) return;
     flush();
     channels_.reclaim(outlet);
   };

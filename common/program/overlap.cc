@@ -113,7 +113,7 @@ class Overlapper {
     result_.erase(first_receive, result_.end());
     result_.emplace_back(mark_);
     add_all(parts_of(product, rows->staying));
-    result_.insert(result_.end(), receives.begin(), receives.end());
+    result_.append_range(receives);
     add_all(parts_of(product, rows->travelling));
     return true;
   }
@@ -164,7 +164,7 @@ Script with_sends_first(Script& script) {
     }
     if (waiting.empty()) continue;
     result.emplace_back(own);
-    result.insert(result.end(), waiting.begin(), waiting.end());
+    result.append_range(waiting);
     result.emplace_back(mark);
   }
   return result;

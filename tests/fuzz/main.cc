@@ -34,7 +34,7 @@ void fuzz_job(const std::string& bytes) {
                                                                               : ""));
   check_job(file.job());
   const proto::Cluster& cluster = file.job().cluster();
-  const plan::DataShape& shape = kShapes[bytes.find("embedding") == std::string::npos ? 0 : 1];
+  const plan::DataShape& shape = kShapes[!bytes.contains("embedding") ? 0 : 1];
   // Large plans are slow, and no less sound.
   if (build_graph(file.job(), shape).layers.size() * (cluster.workers() + cluster.servers()) > 500) return;
   const CheckedNet net(file.job(), shape);
@@ -47,7 +47,7 @@ std::string source_for(const std::string& bytes) {
   if (bytes.starts_with('\x93')) return R"(npy { inputs: "a" labels: "a" })";
   if (bytes.starts_with('\x89') || bytes.starts_with("\xFF\xD8"))
     return R"(images { path: "a" random_resized_crop: 5 flip: true background: 1 })";
-  if (bytes.find('x') == std::string::npos) return R"(text { path: "a" length: 3 })";
+  if (!bytes.contains('x')) return R"(text { path: "a" length: 3 })";
   const std::array settings{"", "missing: FILL", R"(missing: SKIP window { length: 2 series: "s" })",
                             R"(input { name: "c" columns: "x" categorical {} })"};
   return fmt::format(R"(csv {{ path: "a" label: "y" {} }})", settings.at(bytes.size() % settings.size()));

@@ -124,7 +124,7 @@ cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type, cu
                                  CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, CUDNN_BACKEND_ENGINE_DESCRIPTOR,
                                  CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
   *handle = new Descriptor{type};
-  if (std::ranges::count(kNeedAGpu, type) > 0) return CUDNN_STATUS_SUCCESS;
+  if (std::ranges::contains(kNeedAGpu, type)) return CUDNN_STATUS_SUCCESS;
   static const auto kCreate = REAL(cudnnBackendCreateDescriptor);
   return kCreate(type, &of(*handle).real);
 }

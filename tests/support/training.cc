@@ -41,7 +41,7 @@ Weft::Weft(std::vector<std::string> arguments) {
   std::vector<char*> environment{temporary.data()};
   for (char** variable = environ; *variable != nullptr; ++variable) {
     const std::string_view setting = *variable;
-    if (setting.find("SAN_OPTIONS=") != std::string_view::npos || setting.starts_with("WEFT_CUDA_MODULE=") ||
+    if (setting.contains("SAN_OPTIONS=") || setting.starts_with("WEFT_CUDA_MODULE=") ||
         (tests_a_card() && setting.starts_with("LD_LIBRARY_PATH=")))
       environment.push_back(*variable);
   }

@@ -21,7 +21,7 @@ fs::path DataFolder::find(const std::string& name) const {
   const fs::path root = fs::canonical(root_);
   // With links followed. The same words whether or not the file exists, so that they reveal nothing.
   const fs::path real = fs::weakly_canonical(fs::absolute(path), error);
-  if (error || name.find('\0') != std::string::npos || std::ranges::mismatch(root, real).in1 != root.end()) {
+  if (error || name.contains('\0') || std::ranges::mismatch(root, real).in1 != root.end()) {
     throw InputError("{:?} is outside this node's data folder, {}; a cluster's jobs may read only under it", name,
                      root.string());
   }

@@ -12,7 +12,7 @@ Array read_text_bytes(const std::filesystem::path& path) {
     throw InputError("{} is UTF-16, in which every other byte of plain text is zero; save it as UTF-8", path.string());
   }
   bytes.view = std::as_bytes(std::span(without_byte_order_mark(bytes.text())));
-  if (bytes.text().find("\r\n") != std::string_view::npos) {
+  if (bytes.text().contains("\r\n")) {
     Spool copy;
     const char* line_end = "";
     for (const std::string_view line : absl::StrSplit(bytes.text(), "\r\n")) {

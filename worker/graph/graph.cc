@@ -161,7 +161,7 @@ class GraphBuilder {
     for (const auto& [field, role] :
          {std::pair("weight", ParameterSpec::Role::kWeight), {"bias", ParameterSpec::Role::kBias}}) {
       const bool is_set = role == ParameterSpec::Role::kWeight ? config.has_weight() : config.has_bias();
-      if (is_set && std::ranges::count(layer.definition.parameters, role, &ParameterSpec::role) == 0) {
+      if (is_set && !std::ranges::contains(layer.definition.parameters, role, &ParameterSpec::role)) {
         throw FieldError(config, field, "{} has no {} for these settings", request.title, field);
       }
     }

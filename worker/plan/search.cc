@@ -201,7 +201,7 @@ class Search {
            {sketch_tensor_parallel(graph_, proto::Partition::OUTPUT, true),
             sketch_tensor_parallel(graph_, proto::Partition::INPUT, true),
             sketch_tensor_parallel(graph_, proto::Partition::OUTPUT, false), sketch_lone_tail(graph_)}) {
-        if (std::ranges::count(sketches, sketch) == 0) add(sketches.emplace_back(sketch));
+        if (!std::ranges::contains(sketches, sketch)) add(sketches.emplace_back(sketch));
       }
       // The other workers then go on while the first one runs the tail.
       if (sketches.back() == sketch_lone_tail(graph_) && graph_.batch_size > 1) add(sketches.back(), 2);

@@ -124,7 +124,7 @@ void StepCosts::describe_part(int index) {
 void StepCosts::describe_overlap(int index) {
   const auto producer_of = [&](int reader) {
     const int value = plan_.parts(reader).inputs(0);
-    while (std::ranges::count(plan_.parts(reader).outputs(), value) == 0) --reader;
+    while (!std::ranges::contains(plan_.parts(reader).outputs(), value)) --reader;
     return reader;
   };
   const int cut = producer_of(index);
@@ -163,7 +163,7 @@ void StepCosts::describe_layer(int index) {
   for (int i = 0; i < part.pieces_size(); ++i) {
     if (part.pieces(i) < 0) continue;
     Journey& piece = journeys[part.pieces(i)];
-    if (std::ranges::count(piece.users, part.worker()) == 0) {
+    if (!std::ranges::contains(piece.users, part.worker())) {
       piece.users.push_back(part.worker());
       task.completes.push_back(part.pieces(i));
       if (i == 0) piece.saving = scale * times.fusion_saving();

@@ -81,7 +81,7 @@ class Wiring {
       for (size_t at = 0; at < layer.parameters.size(); ++at) part.add_pieces(piece_for(at, division, i));
       if (!layer.definition.loss) {
         output.fragments.push_back(add_output(part, division.box_of(source_shape(), output.dim, share)));
-      } else if (std::ranges::count(plan_.reporters(), share.worker) == 0) {
+      } else if (!std::ranges::contains(plan_.reporters(), share.worker)) {
         plan_.add_reporters(share.worker);
       }
     }

@@ -23,7 +23,7 @@ class TokenReader final : public FieldReader {
 bool takes_stretches(const GraphLayer& layer) {
   const LayerDefinition& own = layer.definition;
   if (own.loss || own.reads_ids || own.remembers) return true;
-  if (own.parameters.empty()) return std::ranges::count(own.shardings, 1, &Sharding::input) > 0;
+  if (own.parameters.empty()) return std::ranges::contains(own.shardings, 1, &Sharding::input);
   return own.output.shape.size() > 2 &&
          (layer.type == "dense" || layer.type == "layer_norm" || layer.type == "rms_norm");
 }
@@ -32,7 +32,7 @@ bool sees_whole_text(const Graph& graph) {
   return graph.carries_state() && std::ranges::all_of(graph.layers, [](const GraphLayer& layer) {
            const LayerDefinition& own = layer.definition;
            const bool carries =
-               std::ranges::count(own.parameters, ParameterSpec::Role::kCarriedState, &ParameterSpec::role) > 0;
+               std::ranges::contains(own.parameters, ParameterSpec::Role::kCarriedState, &ParameterSpec::role);
            return takes_stretches(layer) && (carries || !own.remembers);
          });
 }
@@ -65,7 +65,7 @@ Continuation::Continuation(const TrainedNet& net, int layer, int64_t most_tokens
 
 std::span<const float> Continuation::add(std::span<const int32_t> tokens) {
   auto time = std::ssize(tokens_);
-  tokens_.insert(tokens_.end(), tokens.begin(), tokens.end());
+  tokens_.append_range(tokens);
   // A window that moves changes the time of every token, and so all that was remembered of it.
   if (stretches_.empty() || (has_window_ && std::ssize(tokens_) > length_)) return go_over_window();
   std::span<const float> output;

@@ -14,7 +14,7 @@ std::map<int, Tensor> reserve_buckets(const plan::Plan& plan, int worker, Arena&
   std::map<int, Tensor> tensors;
   for (int index = 0; index < plan.buckets_size(); ++index) {
     const plan::Bucket& bucket = plan.buckets(index);
-    if (std::ranges::count(bucket.users(), worker) == 0 || (only_by_chunk && !goes_by_chunk(bucket))) continue;
+    if (!std::ranges::contains(bucket.users(), worker) || (only_by_chunk && !goes_by_chunk(bucket))) continue;
     tensors[index] = arena.reserve({bucket.size()});
   }
   return tensors;
@@ -89,7 +89,7 @@ std::vector<int> Weights::moving_pieces() const {
   for (const auto& [index, value] : values_) {
     const plan::Bucket& bucket = plan_.buckets(index);
     if (!takes_shares(bucket.treatment()) || bucket.treatment().reconciled()) continue;
-    pieces.insert(pieces.end(), bucket.pieces().begin(), bucket.pieces().end());
+    pieces.append_range(bucket.pieces());
   }
   std::ranges::sort(pieces);
   return pieces;

@@ -45,7 +45,7 @@ class Chooser {
 
   std::vector<int> listed(const google::protobuf::Message& message, const Names& names) const {
     const std::vector<int> places = find_all(message, "columns", names);
-    if (label_ && !label_is_input() && std::ranges::count(places, *label_) > 0)
+    if (label_ && !label_is_input() && std::ranges::contains(places, *label_))
       throw FieldError(message, "columns", "{:?} is the label, so as an input it would give the answer away",
                        config_.label());
     return places;
@@ -74,7 +74,7 @@ class Chooser {
     begin("data", false);
     for (const int place : places) {
       const Impression seen = file_.impression_of(place);
-      const bool is_listed = std::ranges::count(categories, place) > 0;
+      const bool is_listed = std::ranges::contains(categories, place);
       // One that is nearly always empty is taken for numbers, so that text in it is not passed over.
       const bool is_text = is_listed || (!seen.is_numeric() && seen.missing < seen.cells);
       if (const auto doubt = doubt_about(seen); doubt && is_text && !is_listed) {

@@ -157,7 +157,7 @@ void CsvFile::draw_sample() {
   const std::string_view last = cells_of(rows_ - 1).front();
   const auto is_last = [&](const Cells& cells) { return cells.front() == last && cells.front().data() != last.data(); };
   const std::string word = absl::AsciiStrToLower(last);
-  if (std::ranges::count(std::array{"total", "totals", "total:", "sum", "grand total"}, word) > 0 && rows_ > 1 &&
+  if (std::ranges::contains(std::array{"total", "totals", "total:", "sum", "grand total"}, word) && rows_ > 1 &&
       std::ranges::none_of(sample_, is_last)) {
     refuse(last, 0, fmt::format("{:?} marks a row of totals, which is no sample; delete that row", last));
   }

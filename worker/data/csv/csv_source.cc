@@ -63,7 +63,7 @@ void check_agreement(const proto::CsvSource& own, const proto::CsvSource& traini
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   own.GetReflection()->ListFields(own, &fields);
   for (const auto* field : fields) {
-    if (std::ranges::count(std::array{"path", "delimiter", "decimal", "encoding", "header"}, field->name()) > 0 ||
+    if (std::ranges::contains(std::array{"path", "delimiter", "decimal", "encoding", "header"}, field->name()) ||
         google::protobuf::util::MessageDifferencer().CompareWithFields(own, training, {field}, {field}))
       continue;
     throw FieldError(own, field->name(), "{} differs from the training source's, which applies here too; leave it out",
@@ -119,8 +119,7 @@ class TableSource {
     Schema schema;
     std::vector<std::string> expected(config_.columns().begin(), config_.columns().end());
     if (trains()) {
-      for (const proto::CsvInput& input : config_.input())
-        expected.insert(expected.end(), input.columns().begin(), input.columns().end());
+      for (const proto::CsvInput& input : config_.input()) expected.append_range(input.columns());
       if (config_.has_label()) expected.push_back(config_.label());
     } else {
       schema = schema_from_json(request_.shape.preprocessing());
@@ -241,7 +240,7 @@ class TableSource {
     std::vector<int> places;
     for (const std::string& name : names) {
       const int place = sheet_->table.file().find(name);
-      if (std::ranges::count(places, place) > 0) continue;
+      if (std::ranges::contains(places, place)) continue;
       places.push_back(place);
       data_.key_names.push_back(name);
     }

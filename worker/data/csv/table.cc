@@ -98,7 +98,7 @@ std::string Table::spelling_of(std::string_view cell) const {
   constexpr double kLargestExact = 1e15;
   double value = 0;
   if (cell.find_first_of(".,") != std::string_view::npos &&
-      parse_plain_number(cell, file_.decimal() != '.' && cell.find(',') != std::string_view::npos ? ',' : '.', value) &&
+      parse_plain_number(cell, file_.decimal() != '.' && cell.contains(',') ? ',' : '.', value) &&
       value == std::trunc(value) && std::abs(value) < kLargestExact) {
     return std::to_string(static_cast<int64_t>(value));
   }
@@ -208,7 +208,7 @@ void Table::note_text(size_t column, std::string_view cell, bool teaches, double
 
 void Table::absorb(Findings& all, Findings& part) const {
   all.digest = hash(std::to_string(part.digest), all.digest);
-  all.gaps.insert(all.gaps.end(), part.gaps.begin(), part.gaps.end());
+  all.gaps.append_range(part.gaps);
   for (size_t at = 0; at < places_.size(); ++at) {
     all.moments[at].add(part.moments[at]);
     if (!all.unseen[at]) all.unseen[at] = part.unseen[at];

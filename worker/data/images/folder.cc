@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 bool is_image(const fs::path& name) {
   constexpr std::array kEndings{".jpg",  ".jpeg", ".jpe",  ".jfif", ".png",  ".bmp", ".gif", ".tif",
                                 ".tiff", ".webp", ".heic", ".heif", ".avif", ".jxl", ".ppm", ".pgm"};
-  return std::ranges::count(kEndings, absl::AsciiStrToLower(name.extension().string())) > 0;
+  return std::ranges::contains(kEndings, absl::AsciiStrToLower(name.extension().string()));
 }
 
 struct Walk {

@@ -71,8 +71,8 @@ void resample(ImageFile& image, Axis down, Axis across, const Tone& tone, std::s
     std::swap(down, across);
     std::swap(strides[0], strides[1]);
   }
-  if (std::ranges::count(std::array{2, 3, 7, 8}, orientation) > 0) across = mirrored(across, image.width());
-  if (std::ranges::count(std::array{3, 4, 6, 7}, orientation) > 0) down = mirrored(down, image.height());
+  if (std::ranges::contains(std::array{2, 3, 7, 8}, orientation)) across = mirrored(across, image.width());
+  if (std::ranges::contains(std::array{3, 4, 6, 7}, orientation)) down = mirrored(down, image.height());
 
   const double step = std::min(std::abs(down.step), std::abs(across.step));
   int shrinking = 1;
