@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <functional>
 
 // Simulated cards, on which the CUDA module runs without a GPU: the parts of CUDA's runtime, cuBLASLt, cuDNN and NCCL
@@ -27,5 +28,11 @@ void require_on_card(const void* address, size_t bytes, size_t alignment = 1);
 float number_at(const void* numbers, int64_t index, bool narrow);
 // What a tensor core makes of an fp32 factor.
 float as_tf32(float value);
+
+// As a trial's factors are, so the libraries can spare themselves its arithmetic.
+inline bool are_zeros(const void* data, int64_t count, bool narrow) {
+  const auto* bytes = static_cast<const char*>(data);
+  return std::all_of(bytes, bytes + count * (narrow ? 2 : 4), std::logical_not());
+}
 
 }  // namespace weft::simulated

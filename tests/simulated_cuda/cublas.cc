@@ -117,10 +117,14 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
   const bool loose = setting<cublasComputeType_t>(description, CUBLASLT_MATMUL_DESC_COMPUTE_TYPE) != CUBLAS_COMPUTE_32F;
   enqueue(stream, [=, scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
     std::memset(workspace, 0xFF, workspace_bytes);
+    const auto is_zero = [](const Matrix& of, const void* data) {
+      return are_zeros(data, of.at(of.batches - 1, of.rows - 1, of.columns - 1) + 1, of.narrow);
+    };
+    const int64_t depth = is_zero(a, a_data) && is_zero(b, b_data) ? 0 : a.columns;
     for (int64_t i = 0; i < d.batches * d.rows * d.columns; ++i) {
       const auto [batch, row, column] = std::array{i / d.rows / d.columns, i % d.rows, i / d.rows % d.columns};
       std::array<float, 2> sums{};
-      for (int64_t k = 0; k < a.columns; ++k) {
+      for (int64_t k = 0; k < depth; ++k) {
         const float left = number_at(a_data, a.at(batch, row, k), a.narrow);
         const float right = number_at(b_data, b.at(batch, k, column), b.narrow);
         sums[k * (way + 1) < a.columns ? 0 : 1] += loose ? as_tf32(left) * as_tf32(right) : left * right;

@@ -203,6 +203,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     std::memset(workspace, 0xFF, kWorkspace);
     const size_t made = convolution.made;
     std::vector<double> sums(convolution.count(made));
+    const auto is_zero = [&](size_t side) {
+      return are_zeros(data[side], convolution.count(side), convolution.narrow[side]);
+    };
+    if (is_zero((made + 1) % 3) && is_zero((made + 2) % 3))
+      return void(std::ranges::copy(sums, static_cast<float*>(data[made])));
     convolution.for_each_product([&](const std::array<int64_t, 3>& at) {
       const auto factor = [&](size_t side) {
         const float value = number_at(data[side], at[side], convolution.narrow[side]);

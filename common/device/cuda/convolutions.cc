@@ -9,8 +9,6 @@
 namespace weft::cuda {
 namespace {
 
-using Side = Convolution::Side;
-
 constexpr size_t kMostWays = 8;
 // A way that wants more is taken only if there is no other.
 constexpr int64_t kMostWorkspace = int64_t{512} << 20;
@@ -92,17 +90,7 @@ constexpr std::array<Vocabulary, 3> kVocabularies{{
 }};
 
 bool is_narrow(const Convolution& convolution) {
-  return std::ranges::count(convolution.places, DataType::kBFloat16, &Place::type) > 0;
-}
-
-std::string name_of(const Convolution& convolution) {
-  const auto& [kernel, stride, pad, dilation] = convolution.window;
-  std::string name = std::array{"input gradient", "weight gradient", "convolution"}[convolution.made];
-  for (size_t side = 0; side < 3; ++side)
-    name += fmt::format(" {}/{}", fmt::join(convolution.shapes[side], "x"), convolution.places[side].alignment());
-  return fmt::format("{} stride {} pad {} dilation {} {}{}", name, fmt::join(stride, "x"), fmt::join(pad, "x"),
-                     fmt::join(dilation, "x"), is_narrow(convolution) ? "bf16" : "fp32",
-                     convolution.loose ? " tf32" : "");
+  return std::ranges::contains(convolution.places, DataType::kBFloat16, &Place::type);
 }
 
 // A convolution, as the library knows it.
@@ -219,6 +207,27 @@ class Problem {
 
 }  // namespace
 
+std::string Convolution::name() const {
+  std::string text = std::array{"input gradient", "weight gradient", "convolution"}[made];
+  for (size_t side = 0; side < 3; ++side)
+    text += fmt::format(" {}/{}", fmt::join(shapes[side], "x"), places[side].alignment());
+  return fmt::format("{} stride {} pad {} dilation {} {}{}", text, fmt::join(window.stride, "x"),
+                     fmt::join(window.pad, "x"), fmt::join(window.dilation, "x"), is_narrow(*this) ? "bf16" : "fp32",
+                     loose ? " tf32" : "");
+}
+
+double Convolution::products() const {
+  const Shape& weight = shapes[kWeight];
+  return static_cast<double>(element_count(shapes[kOutput])) * static_cast<double>(weight[1] * weight[2] * weight[3]);
+}
+
+Convolution Convolution::with_stand_ins(const Tuner::StandIn& stand_in) const {
+  Convolution copy = *this;
+  for (size_t side = 0; side < 3; ++side)
+    copy.places[side].address = stand_in(places[side], element_count(shapes[side]));
+  return copy;
+}
+
 struct Convolutions::Library {
   Problem& problem(const Convolution& convolution) {
     // Only now, since it loads much, and many nets have no convolution.
@@ -228,7 +237,7 @@ struct Convolutions::Library {
       handle.reset(created);
       check(cudnnSetStream(created, stream));
     }
-    return problems.try_emplace(name_of(convolution), handle.get(), convolution).first->second;
+    return problems.try_emplace(convolution.name(), handle.get(), convolution).first->second;
   }
 
   Tuner& tuner;
@@ -246,23 +255,17 @@ bool Convolutions::offers(const Convolution& convolution) { return library_->pro
 void Convolutions::convolve(Launcher& launcher, const Convolution& convolution) {
   Problem& problem = library_->problem(convolution);
   if (problem.ways() == 0)
-    fail("cuDNN", "it has no repeatable algorithm for " + name_of(convolution), Location::current());
+    fail("cuDNN", "it has no repeatable algorithm for " + convolution.name(), Location::current());
   const auto trial = [&](const Tuner::StandIn& stand_in) {
-    std::array<Place, 3> places = convolution.places;
-    for (size_t side = 0; side < 3; ++side)
-      places[side].address = stand_in(places[side], element_count(convolution.shapes[side]));
+    const std::array places = convolution.with_stand_ins(stand_in).places;
     int64_t bytes = 0;
     for (size_t way = 0; way < problem.ways(); ++way) bytes = std::max(bytes, problem.workspace_bytes(way));
     return [&problem, places, workspace = stand_in({}, ceil_div(bytes, 4))](size_t way) {
       problem.launch(way, places, workspace);
     };
   };
-  if (!problem.chosen) {
-    const Shape& weight = convolution.shapes[Side::kWeight];
-    const double products = static_cast<double>(element_count(convolution.shapes[Side::kOutput])) *
-                            static_cast<double>(weight[1] * weight[2] * weight[3]);
-    problem.chosen = library_->tuner.choose(name_of(convolution), products, problem.ways(), trial);
-  }
+  if (!problem.chosen)
+    problem.chosen = library_->tuner.choose(convolution.name(), convolution.products(), problem.ways(), trial);
   void* workspace = launcher.lend(problem.workspace_bytes(*problem.chosen));
   if (!launcher.rehearses) problem.launch(*problem.chosen, convolution.places, workspace);
 }

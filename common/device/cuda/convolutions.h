@@ -16,6 +16,10 @@ struct Convolution {
   Window window;
   // Whether fp32 factors may be cut to TF32's ten bits.
   bool loose = false;
+
+  std::string name() const;
+  double products() const;
+  Convolution with_stand_ins(const Tuner::StandIn& stand_in) const;
 };
 
 // By a matrix product, which takes neither groups nor dilation.

@@ -114,8 +114,8 @@ class CudaDevice final : public Device {
  private:
   // Returns the scratch memory that it takes.
   size_t run(const Operation& operation, bool aligned, std::byte* scratch, bool rehearses) {
-    Launcher launcher{compute_.get(), products_, convolutions_, std::bind_front(&CudaDevice::constant, this),
-                      bfloat16_,      aligned,   rehearses,     scratch};
+    Launcher launcher{compute_.get(), tuner_,  products_, convolutions_, std::bind_front(&CudaDevice::constant, this),
+                      bfloat16_,      aligned, rehearses, scratch};
     std::visit([&](const auto& op) { launch(launcher, op); }, operation);
     return launcher.peak;
   }

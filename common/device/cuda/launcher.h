@@ -4,6 +4,7 @@
 
 namespace weft::cuda {
 
+class Tuner;
 class Products;
 class Convolutions;
 
@@ -41,6 +42,7 @@ struct Launcher {
   }
 
   cudaStream_t stream;
+  Tuner& tuner;
   Products& products;
   Convolutions& convolutions;
   // A copy of the numbers that lasts as long as the device.

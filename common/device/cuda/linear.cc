@@ -1,5 +1,5 @@
 // Matrix products and convolutions: the libraries' work, and whatever must come before and after it.
-#include <utility>
+#include <ranges>
 
 #include "common/device/cuda/convolutions.h"
 #include "common/device/cuda/kernels.h"
@@ -36,19 +36,51 @@ Strided channels_last(const Place& place, const Shape& shape) {
   return {place, dense_strides(shape, Layout::kChannelsLast)};
 }
 
+// cuDNN makes fp32 from bfloat16 only for some sizes. TF32 holds the same numbers exactly, on the same tensor cores.
+// The widened factors are yet to be placed.
+Convolution for_library(Launcher& launcher, Convolution convolution) {
+  if (!launcher.bfloat16 || launcher.convolutions.offers(convolution)) return convolution;
+  convolution.loose = true;
+  for (Place& place : convolution.places) place = place.type == DataType::kBFloat16 ? Place() : place;
+  return convolution;
+}
+
 void convolve_by_library(Launcher& launcher, const Convolution& wanted) {
-  Convolution convolution = wanted;
-  // cuDNN makes fp32 from bfloat16 only for some sizes. TF32 holds the same numbers exactly, on the same tensor cores.
-  if (launcher.bfloat16 && !launcher.convolutions.offers(convolution)) {
-    convolution.loose = true;
-    for (size_t side = 0; side < 3; ++side) {
-      if (side == convolution.made) continue;
-      const int64_t count = element_count(convolution.shapes[side]);
-      const Place narrow = std::exchange(convolution.places[side], launcher.take(count));
-      copy(launcher, {count}, {convolution.places[side], {1}}, {narrow, {1}});
-    }
+  Convolution convolution = for_library(launcher, wanted);
+  for (auto&& [place, given, shape] : std::views::zip(convolution.places, wanted.places, wanted.shapes)) {
+    if (place.type == given.type) continue;
+    const int64_t count = element_count(shape);
+    place.address = launcher.take(count);
+    copy(launcher, {count}, {place, {1}}, {given, {1}});
   }
   launcher.convolutions.convolve(launcher, convolution);
+}
+
+using Route = void (*)(Launcher&, const Convolution&);
+
+Route fastest_route(Launcher& launcher, const Convolution& convolution) {
+  if (!can_unfold(convolution)) return convolve_by_library;
+  const bool is_pointwise = convolution.window.kernel == std::array<int64_t, 2>{1, 1};
+  if (is_pointwise || !launcher.convolutions.offers(for_library(launcher, convolution))) return convolve_unfolded;
+  std::array<Route, 2> routes{convolve_by_library, convolve_unfolded};
+  // cuDNN's fast kernels want channels in eights.
+  if (convolution.shapes[kInput][1] < 8) std::ranges::reverse(routes);
+  const auto trial = [&](const Tuner::StandIn& stand_in) {
+    const Convolution tried = convolution.with_stand_ins(stand_in);
+    Launcher own = launcher;
+    for (const Route route : routes) {
+      own.taken = 0;
+      route(own, tried);
+    }
+    own.scratch = static_cast<std::byte*>(stand_in({}, ceil_div(static_cast<int64_t>(own.peak), 4)));
+    own.rehearses = false;
+    own.taken = 0;
+    return [=](size_t way) {
+      Launcher fresh = own;
+      routes[way](fresh, tried);
+    };
+  };
+  return routes[launcher.tuner.choose("route of " + convolution.name(), convolution.products(), routes.size(), trial)];
 }
 
 // `tensors` are by side, and `result` is where the one that is made goes.
@@ -66,8 +98,7 @@ void convolve(Launcher& launcher, Convolution::Side made, const std::array<Tenso
   const Strided reordered = channels_last(convolution.places[kWeight], weight.shape());
   if (reorders && made != kWeight) copy(launcher, weight.shape(), reordered, stored);
 
-  const bool prefers = tensors[kInput].size(1) < 8 || window.kernel == std::array<int64_t, 2>{1, 1};
-  (prefers && can_unfold(convolution) ? convolve_unfolded : convolve_by_library)(launcher, convolution);
+  fastest_route(launcher, convolution)(launcher, convolution);
   if (reorders && made == kWeight) copy(launcher, weight.shape(), stored, reordered);
 }
 

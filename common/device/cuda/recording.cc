@@ -98,7 +98,7 @@ void Recording::capture_stretch(std::span<const Launch> stretch) {
     for (size_t earlier = ends.size(); earlier-- > 0;) {
       if (followed[earlier] || !is_wanted(earlier)) continue;
       followed |= ancestors[earlier];
-      nodes.insert(nodes.end(), ends[earlier].begin(), ends[earlier].end());
+      nodes.append_range(ends[earlier]);
     }
     wait_only_for(stream_, followed.any() ? nodes : start);
     return followed;

@@ -85,7 +85,7 @@ struct Unfolding {
 }  // namespace
 
 bool can_unfold(const Convolution& convolution) {
-  constexpr int64_t kMostNumbers = int64_t{1} << 29;
+  constexpr int64_t kMostNumbers = int64_t{1} << 28;
   const auto& [input, weight, output] = convolution.shapes;
   const Unfolding unfolding(input, output, convolution.window);
   return weight[1] == input[1] && convolution.window.dilation == std::array<int64_t, 2>{1, 1} &&
