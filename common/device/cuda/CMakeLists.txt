@@ -21,6 +21,9 @@ set_target_properties(weft_cuda PROPERTIES
   # The newest that nvcc 13.0 knows, so the headers that kernels include keep to it.
   CUDA_STANDARD 20
   CUDA_VISIBILITY_PRESET hidden
+  # nvcc reads the headers once for each architecture, which takes longer than most files' kernels.
+  UNITY_BUILD ON
+  UNITY_BUILD_BATCH_SIZE 0
   LINKER_LANGUAGE CXX
   # clang-tidy reads the kernels as the simulated module compiles them.
   EXPORT_COMPILE_COMMANDS OFF
