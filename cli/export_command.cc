@@ -138,7 +138,7 @@ class Exporter {
     const Value is_padding = model_.apply("Equal", {data, model_.scalar(run_.file.job().data().padding())});
     mask_ = model_.cast(model_.apply("Not", {is_padding}), Type::kFloat);
     Shape within_step(graph_.fields[0].shape.size() - 2);
-    std::iota(within_step.begin(), within_step.end(), 2);
+    std::ranges::iota(within_step, 2);
     if (!within_step.empty()) mask_ = model_.apply("ReduceMax", {mask_}, {{"axes", within_step}, {"keepdims", 0}});
     return mask_;
   }

@@ -42,7 +42,7 @@ std::vector<int32_t> tokens_in(const std::string& prompt, bool has_ids, int64_t 
 // `lot` is uniform in [0, 1).
 int32_t draw_token(std::span<const float> scores, const GenerateOptions& options, double lot) {
   std::vector<int32_t> ids(scores.size());
-  std::iota(ids.begin(), ids.end(), 0);
+  std::ranges::iota(ids, 0);
   const int64_t top = options.temperature == 0 ? 1 : options.top_k;
   if (top > 0 && top < std::ssize(ids)) {
     std::ranges::partial_sort(ids, ids.begin() + top, {}, [&](int32_t id) { return std::pair(-scores[id], id); });

@@ -25,7 +25,7 @@ constexpr int kParts = 5;
 
 Values counting_from(float first) {
   Values values(kRows * kColumns);
-  std::iota(values.begin(), values.end(), first);
+  std::ranges::generate(values, [&] { return first++; });
   return values;
 }
 
@@ -159,7 +159,7 @@ TEST_P(Transport, ASenderCannotRunAheadOfItsReceiver) {
 TEST_P(Transport, FramesOfEverySizeArriveWholeAndAligned) {
   for (const size_t count : {1, 2, 3, 7, 8, 9, 100, 2047, 2049, 3'000'001}) {
     const auto sent = std::make_shared<Values>(count);
-    std::iota(sent->begin(), sent->end(), 0.5F);
+    std::ranges::iota(*sent, 1);
     first.channels().send(outlet, 0, {std::as_bytes(std::span(*sent)), sent});
     const auto* arrived = reinterpret_cast<const float*>(second.channels().receive(inlet, 0, count * sizeof(float)));
     ASSERT_EQ(reinterpret_cast<uintptr_t>(arrived) % alignof(float), 0);

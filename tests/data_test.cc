@@ -28,7 +28,7 @@ std::vector<float> numbers_of(const Array& array) {
 
 std::vector<float> counting(size_t count) {
   std::vector<float> numbers(count);
-  std::iota(numbers.begin(), numbers.end(), 0.0F);
+  std::ranges::iota(numbers, 0);
   return numbers;
 }
 

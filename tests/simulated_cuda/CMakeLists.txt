@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_library(weft_simulated_cuda MODULE ${sources} ${weft_cuda_kernels})
 set_source_files_properties(${weft_cuda_kernels} PROPERTIES
-  LANGUAGE CXX COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/grid.h")
+  LANGUAGE CXX COMPILE_OPTIONS "-std=c++20;-include;${CMAKE_CURRENT_SOURCE_DIR}/grid.h")
 target_compile_options(weft_simulated_cuda PRIVATE -O1)
 target_include_directories(weft_simulated_cuda PRIVATE ${PROJECT_BINARY_DIR}/include/tests)
 target_link_libraries(weft_simulated_cuda PRIVATE weft_cuda_host ${CMAKE_DL_LIBS})

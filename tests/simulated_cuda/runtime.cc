@@ -1,8 +1,9 @@
 #include <sys/mman.h>
 
+#include <fmt/base.h>
 #include <algorithm>
 #include <bit>
-#include <cstdio>
+
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -115,7 +116,7 @@ bool is_capturing() {
 
 void require(bool condition, const char* rule) {
   if (condition) return;
-  std::fprintf(stderr, "simulated CUDA: %s\n", rule);
+  fmt::println(stderr, "simulated CUDA: {}", rule);
   std::abort();
 }
 

@@ -31,7 +31,7 @@ class Cluster : public testing::Test {
   // Returns the address that it reports.
   static std::string await_listening(const Weft& listener) {
     constexpr std::string_view kMark = "listening on ";
-    EXPECT_TRUE(eventually([&] { return listener.errors().find(kMark) != std::string::npos; })) << listener.errors();
+    EXPECT_TRUE(eventually([&] { return listener.errors().contains(kMark); })) << listener.errors();
     const std::string rest = listener.errors().substr(listener.errors().find(kMark) + kMark.size());
     return rest.substr(0, rest.find('\n'));
   }

@@ -67,7 +67,7 @@ class RandomJob {
     }
     if (between(0, 1) == 0) {
       std::vector<int> workers(workers_);
-      std::iota(workers.begin(), workers.end(), 0);
+      std::ranges::iota(workers, 0);
       std::ranges::shuffle(workers, random_);
       workers.resize(between(1, workers_));
       placement += fmt::format(" workers: {}", workers);

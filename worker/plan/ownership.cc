@@ -56,7 +56,7 @@ void fill_buckets(const Graph& graph, plan::Plan& plan, bool has_servers) {
 
 void assign_owners(const Graph& graph, plan::Plan& plan) {
   std::vector<int> servers(plan.nodes_size() - worker_count(plan));
-  std::iota(servers.begin(), servers.end(), worker_count(plan));
+  std::ranges::iota(servers, worker_count(plan));
   if (plan.cluster().strategy().spares_servers()) servers.clear();
   fill_buckets(graph, plan, !servers.empty());
 

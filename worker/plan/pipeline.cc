@@ -38,7 +38,7 @@ std::vector<int> pipeline_leads(const Graph& graph, const plan::Plan& plan) {
   }
   // A worker reaches more than any that comes after it.
   std::vector<int> order(workers);
-  std::iota(order.begin(), order.end(), 0);
+  std::ranges::iota(order, 0);
   std::ranges::sort(order, {}, [&](int worker) { return reaches[worker].count(); });
   for (const int worker : order) {
     for (int later = 0; later < workers; ++later) {

@@ -122,7 +122,7 @@ class Search {
     }
     const double best = std::ranges::max(fastest);
     std::vector<int> workers(cluster_.workers());
-    std::iota(workers.begin(), workers.end(), 0);
+    std::ranges::iota(workers, 0);
     std::ranges::stable_sort(workers, {}, [&](int worker) {
       return 1 / speed_of(worker) + bytes / best * std::floor(best / fastest[worker]);
     });

@@ -303,7 +303,7 @@ class Wiring {
 void wire_parts(const Graph& graph, const std::vector<Group>& groups, plan::Plan& plan) {
   Wiring wiring(graph, plan);
   std::vector<int> parameters(graph.parameters.size());
-  std::iota(parameters.begin(), parameters.end(), 0);
+  std::ranges::iota(parameters, 0);
   for (const Group& group : groups) {
     for (int index = 0; index < plan.parameters_size(); ++index) {
       const plan::Parameter& parameter = plan.parameters(index);

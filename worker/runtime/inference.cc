@@ -103,7 +103,7 @@ void Inference::predict(const Dataset& data, const std::function<void(int64_t, s
 
 std::span<const float> Inference::advance(const Dataset& data, int64_t time, int64_t steps) {
   std::vector<int32_t> times(steps);
-  std::iota(times.begin(), times.end(), static_cast<int32_t>(time));
+  std::ranges::iota(times, static_cast<int32_t>(time));
   machine_.device().upload(scripts_.times().slice(0, {0, steps}), times.data());
   Loader loader(data, feeder_.settings(data, {0, 1}, false), machine_.device());
   feeder_.feed(loader.next(), 0);

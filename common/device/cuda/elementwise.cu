@@ -40,7 +40,7 @@ struct Walk {
 };
 
 template <class P>
-WEFT_FUNCTOR typename P::Values sum_at(const List<const float*>& terms, const P& piece) {
+WEFT_FUNCTOR P::Values sum_at(const List<const float*>& terms, const P& piece) {
   if (terms.size() == 1) return piece.of(terms[0]);
   if (terms.size() == 2) return piece.of(terms[0]) + piece.of(terms[1]);
   typename P::Values total{};

@@ -17,11 +17,11 @@ struct Scaling {
 
   WEFT_FUNCTOR float inverse_deviation(float of_variance) const { return 1 / sqrtf(of_variance + epsilon); }
   template <class P>
-  WEFT_FUNCTOR typename P::Values inverse_deviations(const P& piece) const {
+  WEFT_FUNCTOR P::Values inverse_deviations(const P& piece) const {
     return lanewise([&](float own) { return inverse_deviation(own); }, piece.in_row().of(variance));
   }
   template <class P>
-  WEFT_FUNCTOR typename P::Values centred(const P& piece) const {
+  WEFT_FUNCTOR P::Values centred(const P& piece) const {
     return piece.of(in) - piece.in_row().of(mean);
   }
 

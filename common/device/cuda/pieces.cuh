@@ -152,7 +152,7 @@ struct Row {
   WEFT_FUNCTOR void fill(const Numbers& out, Compute compute) const {
     crew.transform(
         pieces, [&](int64_t i) { return compute(piece(i)); },
-        [&](int64_t i, const typename P::Values& values) { piece(i).put(out, values); });
+        [&](int64_t i, const P::Values& values) { piece(i).put(out, values); });
   }
 
   WEFT_FUNCTOR P piece(int64_t i) const { return {index, i * P::kWidth, (index * pieces + i) * P::kWidth}; }

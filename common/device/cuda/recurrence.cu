@@ -44,7 +44,7 @@ template <int kRuns, class P, class Finish>
 struct SmallStep {
   using Of = StepProduct<kRuns>;
 
-  WEFT_FUNCTOR typename P::Values factor(const float* row, int64_t i) const {
+  WEFT_FUNCTOR P::Values factor(const float* row, int64_t i) const {
     const auto values = P{0, 0, i * P::kWidth}.of(row);
     return of.rounds ? lanewise([](float x) { return __bfloat162float(__float2bfloat16_rn(x)); }, values) : values;
   }

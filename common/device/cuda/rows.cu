@@ -16,7 +16,7 @@ struct SortedEntries {
 
   // For a piece of the entry that leads.
   template <class P>
-  WEFT_FUNCTOR typename P::Values sum_from(const P& piece, const float* values, int64_t width) const {
+  WEFT_FUNCTOR P::Values sum_from(const P& piece, const float* values, int64_t width) const {
     typename P::Values sum{};
     for (int64_t next = piece.row; next < count && rows[next] == rows[piece.row]; ++next)
       sum = sum + piece.moved_to(entries[next] * width + piece.column).of(values);

@@ -57,7 +57,7 @@ struct Gradient {
 
   // Once for each piece.
   template <class P>
-  WEFT_FUNCTOR typename P::Values take(const P& piece) const {
+  WEFT_FUNCTOR P::Values take(const P& piece) const {
     const auto more = piece.or_zeros(addend);
     auto values = piece.of(in);
     values = y ? gated(kind, values + more, piece.of(y), constants) : values + more;

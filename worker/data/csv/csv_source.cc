@@ -154,7 +154,7 @@ class TableSource {
       absl::flat_hash_map<uint64_t, uint64_t> numbers;
       for (uint64_t& key : series) key = numbers.try_emplace(key, numbers.size()).first->second;
       timeline.rows.resize(series.size());
-      std::iota(timeline.rows.begin(), timeline.rows.end(), 0);
+      std::ranges::iota(timeline.rows, 0);
       std::ranges::stable_sort(timeline.rows, {}, [&](int64_t row) { return series[row]; });
       timeline.series.assign(numbers.size(), {});
       for (int64_t at = 0; at < file.rows(); ++at) {
