@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <iostream>
 
 #include "cli/command_line/command_group.h"
 
@@ -40,7 +41,7 @@ int main(int argc, char** argv) {
   try {
     return weft::run(argc, argv);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
+    std::cerr << error.what() << '\n';
     return dynamic_cast<const weft::InputError*>(&error) != nullptr ? weft::kExitBadInput : weft::kExitFailure;
   }
 }

@@ -9,7 +9,7 @@ int main(int argc, char** argv) {
   try {
     if (weft::test::tests_a_card()) weft::test::make_test_device({});
   } catch (const weft::InputError& absence) {
-    std::printf("Skipped: %s\n", absence.what());
+    fmt::println("Skipped: {}", absence.what());
     return kSkipped;
   }
   return RUN_ALL_TESTS();

@@ -1,9 +1,8 @@
+#include <fmt/base.h>
 #include <sys/mman.h>
 
-#include <fmt/base.h>
 #include <algorithm>
 #include <bit>
-
 #include <cstdlib>
 #include <cstring>
 #include <deque>
