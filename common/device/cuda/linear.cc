@@ -32,10 +32,6 @@ void finish(Launcher& launcher, const Tensor& out, const Matrix& exact, const Te
            out.count() / out.size(1), out.size(1));
 }
 
-Strided channels_last(const Place& place, const Shape& shape) {
-  return {place, dense_strides(shape, Layout::kChannelsLast)};
-}
-
 // cuDNN makes fp32 from bfloat16 only for some sizes. TF32 holds the same numbers exactly, on the same tensor cores.
 // The widened factors are yet to be placed.
 Convolution for_library(Launcher& launcher, Convolution convolution) {
@@ -83,7 +79,8 @@ Route fastest_route(Launcher& launcher, const Convolution& convolution) {
   return routes[launcher.tuner.choose("route of " + convolution.name(), convolution.products(), routes.size(), trial)];
 }
 
-// `tensors` are by side, and `result` is where the one that is made goes.
+// `tensors` are by side, and `result` is where the one that is made goes. use_card_forms has made a weight
+// channels-last.
 void convolve(Launcher& launcher, Convolution::Side made, const std::array<Tensor, 3>& tensors, const Place& result,
               const Window& window) {
   Convolution convolution{made, {}, {}, window};
@@ -91,15 +88,7 @@ void convolve(Launcher& launcher, Convolution::Side made, const std::array<Tenso
     convolution.shapes[side] = tensors[side].shape();
     convolution.places[side] = side == made ? result : Place(tensors[side]);
   }
-  const Tensor& weight = tensors[kWeight];
-  const Strided stored{convolution.places[kWeight], weight.strides()};
-  const bool reorders = !weight.laid_out_like(Tensor(weight.shape(), Layout::kChannelsLast));
-  if (reorders) convolution.places[kWeight].address = launcher.take(weight.count());
-  const Strided reordered = channels_last(convolution.places[kWeight], weight.shape());
-  if (reorders && made != kWeight) copy(launcher, weight.shape(), reordered, stored);
-
   fastest_route(launcher, convolution)(launcher, convolution);
-  if (reorders && made == kWeight) copy(launcher, weight.shape(), stored, reordered);
 }
 
 }  // namespace
@@ -127,7 +116,12 @@ void launch(Launcher& launcher, const op::ConvolveInputGradient& op) {
 }
 
 void launch(Launcher& launcher, const op::ConvolveWeightGradient& op) {
-  convolve(launcher, kWeight, {op.in, op.weight_gradient, op.gradient}, op.weight_gradient.data(), op.window);
+  const Tensor& out = op.weight_gradient;
+  const Tensor made(out.shape(), Layout::kChannelsLast);
+  const bool reorders = !out.laid_out_like(made);
+  float* place = reorders ? launcher.take(out.count()) : out.data();
+  convolve(launcher, kWeight, {op.in, out, op.gradient}, place, op.window);
+  if (reorders) copy(launcher, out.shape(), {out, out.strides()}, {place, made.strides()});
   const int64_t channels = op.gradient.size(1);
   if (op.bias_gradient)
     sum_rows(launcher, op.bias_gradient.data(), op.gradient, op.gradient.count() / channels, channels);
